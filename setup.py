@@ -1,0 +1,40 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="tf_dt",
+    version="0.1.0",
+    description="Decision Transformers for offline reinforcement learning, on TensorFlow and Keras",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["tf_dt", "tf_dt.*"]),
+    package_data={"tf_dt": ["py.typed", "**/*.toml", "**/*.csv"]},
+    entry_points={"console_scripts": ["tf-dt = tf_dt.cli:main"]},
+    install_requires=[
+        "ale-py>=0.12.1",
+        "etils[epath]",
+        "gymnasium>=1.1",
+        "h5py",
+        "keras>=3.12",
+        "matplotlib",
+        "minari[hdf5]",
+        "opencv-python-headless",
+        "pillow",
+        "pydantic>=2",
+        # Later releases import Reverb, which current TensorFlow cannot load.
+        "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",
+        "safetensors",
+        "scipy>=1.15",
+        "tensorboard",
+        "tensorflow>=2.19",
+        "tensorflow-datasets>=4.9.9",
+        "tqdm",
+        "typer",
+    ],
+    extras_require={
+        "mujoco": ["gymnasium[mujoco]"],
+        "dev": ["import-linter", "mypy", "psutil", "pytest", "pytest-xdist", "ruff"],
+    },
+)

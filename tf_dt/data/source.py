@@ -1,0 +1,102 @@
+"""What a format's reader hands over: shards that yield whole episodes, one at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tf_dt.errors import InputError
+from tf_dt.specs import Task
+
+
+@dataclass(frozen=True)
+class EncodedFrames:
+    """PNG or JPEG frames that act as a uint8 `[steps, height, width, channels]` array.
+
+    Slicing is free and `np.asarray` decodes, so only the frames that are used get decoded.
+    """
+
+    encoded: Sequence[bytes]
+    frame_shape: tuple[int, ...]
+    dtype = np.dtype("uint8")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.encoded), *self.frame_shape)
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def __getitem__(self, steps: slice) -> "EncodedFrames":
+        return EncodedFrames(self.encoded[steps], self.frame_shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        frames = np.empty(self.shape, np.uint8)
+        for frame, encoded in zip(frames, self.encoded, strict=True):
+            decoded = decode_image(encoded)
+            if decoded.shape != frame.shape:
+                raise InputError(f"a frame is {decoded.shape} where the others are {frame.shape}")
+            frame[...] = decoded
+        return frames
+
+
+def decode_image(encoded: bytes) -> np.ndarray:
+    """One PNG or JPEG image as `[height, width, channels]`, colours in RGB order."""
+    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED) if encoded else None
+    if image is None:
+        raise InputError("a frame is not a readable PNG or JPEG image")
+    if image.ndim == 2:
+        return image[..., None]
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One whole episode. Row `t` is an observation, the action taken there and its reward.
+
+    Attributes:
+        observation: An array or `EncodedFrames`, or a flat dict of them. It has a row for each
+            action, and one more if the source kept the observation after the last action.
+        action: `[steps]` integers or `[steps, size]` floats.
+        reward: `[steps]` floats.
+        terminal: The episode ended for good. False for a time-out or an unfinished recording.
+        task: Where it came from.
+    """
+
+    observation: Any
+    action: np.ndarray
+    reward: np.ndarray
+    terminal: bool
+    task: Task
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Rows of a file that a reader left out, or that it kept but finds suspicious.
+
+    Remarks with the same `reason` add up, so the reason names a kind and not a place.
+    """
+
+    reason: str
+    count: int
+    dropped: bool
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A part of a data set that reads on its own, and in the same order every time.
+
+    Attributes:
+        name: The file or other origin, for messages.
+        read: Starts a pass over the shard, holding about one episode in memory at a time.
+        files: All that decides what `read` yields, for the fingerprint. Empty for data in memory.
+    """
+
+    name: str
+    read: Callable[[], Iterator[Episode | Remark]]
+    files: tuple[str, ...] = ()

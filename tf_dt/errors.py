@@ -1,0 +1,17 @@
+"""The error that a user can fix, and the wording shared by its messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad data, settings or arguments. The command line prints it without a traceback."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that is not in `known`, suggesting the nearest one that is."""
+    by_lowercase = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
+    if nearest:
+        return InputError(f"Unknown {kind} '{name}'. Did you mean '{by_lowercase[nearest[0]]}'?")
+    return InputError(f"Unknown {kind} '{name}'. Choose from: {', '.join(by_lowercase.values())}.")
