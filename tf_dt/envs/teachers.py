@@ -1,0 +1,115 @@
+"""Scripted Atari players that read the emulator's RAM, to record data worth imitating.
+
+A teacher maps the RAM after this step and after the previous one to one of the 18 actions. The
+constants assume a frame skip of 4 and no sticky actions. A model that imitates a teacher sees only
+frames, so teachers read only what the screen shows. Positions are in the game's own pixels, with
+y growing downwards, and velocities are in pixels a step.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from ale_py import Action
+from numpy.typing import NDArray
+
+Ram: TypeAlias = NDArray[np.signedinteger]
+"""The console's 128 bytes, widened from uint8 so that differences can be negative."""
+
+Teacher: TypeAlias = Callable[[Ram, Ram], int]
+
+PONG_BALL_X, PONG_BALL_Y, PONG_PADDLE_Y = 49, 54, 51
+BREAKOUT_BALL_X, BREAKOUT_BALL_Y, BREAKOUT_PADDLE_X = 99, 101, 72
+BOXING_PLAYER_X, BOXING_PLAYER_Y, BOXING_OPPONENT_X, BOXING_OPPONENT_Y = 32, 34, 33, 35
+BOXING_PLAYER_ARMS = [55, 57]
+FISHING_HOOK_X, FISHING_HOOK_Y, FISHING_TOP_FISH_X, FISHING_HOOKED = 32, 67, 74, 112
+
+JOYSTICK = {
+    (-1, -1): Action.UPLEFT,
+    (0, -1): Action.UP,
+    (1, -1): Action.UPRIGHT,
+    (-1, 0): Action.LEFT,
+    (0, 0): Action.NOOP,
+    (1, 0): Action.RIGHT,
+    (-1, 1): Action.DOWNLEFT,
+    (0, 1): Action.DOWN,
+    (1, 1): Action.DOWNRIGHT,
+}
+"""The action for each direction (x, y)."""
+
+
+def pong(ram: Ram, previous_ram: Ram) -> int:
+    """Waits where the ball will arrive."""
+    contact_x, top_wall, bottom_wall = 188, 44.5, 206.5
+    ball_x, ball_y = ram[PONG_BALL_X], ram[PONG_BALL_Y]
+    velocity = ram - previous_ram
+    in_play = ball_y > 0 and previous_ram[PONG_BALL_Y] > 0
+
+    target, tolerance = 109.0, 14.0
+    if in_play and velocity[PONG_BALL_X] > 0 and ball_x < contact_x + 4:
+        steps = max(contact_x - ball_x, 0) / velocity[PONG_BALL_X]
+        target = _bounce(ball_y + steps * velocity[PONG_BALL_Y], top_wall, bottom_wall) - 6
+        tolerance = min(4 + 7 * steps, tolerance)
+
+    paddle = ram[PONG_PADDLE_Y] + 0.7 * velocity[PONG_PADDLE_Y]
+    # The paddle is a dial: turning it left moves it down the screen.
+    return JOYSTICK[-_direction(target - paddle, tolerance), 0].value
+
+
+def breakout(ram: Ram, previous_ram: Ram) -> int:
+    """Keeps the paddle under the ball, a little ahead of it as it falls.
+
+    It idles on FIRE, which does nothing in play, so that an imitator never forgets to serve.
+    """
+    contact_y, left_wall, right_wall = 180, 57, 199
+    if ram[BREAKOUT_BALL_Y] == 0:
+        return Action.FIRE.value
+
+    velocity = ram - previous_ram
+    target = float(ram[BREAKOUT_BALL_X])
+    if previous_ram[BREAKOUT_BALL_Y] > 0 and velocity[BREAKOUT_BALL_Y] > 0:
+        steps = np.clip((contact_y - ram[BREAKOUT_BALL_Y]) / velocity[BREAKOUT_BALL_Y], 0, 6)
+        target = _bounce(target + steps * velocity[BREAKOUT_BALL_X], left_wall, right_wall)
+
+    paddle_centre = ram[BREAKOUT_PADDLE_X] + 6 + 0.5 * velocity[BREAKOUT_PADDLE_X]
+    direction = _direction(target - paddle_centre, 10)
+    return (JOYSTICK[direction, 0] if direction else Action.FIRE).value
+
+
+def boxing(ram: Ram, previous_ram: Ram) -> int:
+    """Crowds the opponent, and punches whenever he is in reach and both arms are back."""
+    gap_x = ram[BOXING_OPPONENT_X] - ram[BOXING_PLAYER_X]
+    gap_y = ram[BOXING_OPPONENT_Y] - ram[BOXING_PLAYER_Y]
+    # A held button leaves the arm out, so it must be released between punches.
+    if abs(gap_x) < 32 and abs(gap_y) < 24 and ram[BOXING_PLAYER_ARMS].max() <= 10:
+        return Action.FIRE.value
+    return JOYSTICK[_direction(gap_x, 16), _direction(gap_y, 8)].value
+
+
+def fishing_derby(ram: Ram, previous_ram: Ram) -> int:
+    """Holds the hook at the mouth of the top fish, and reels in fast once any fish bites."""
+    top_fish_y = 217
+    if ram[FISHING_HOOKED]:
+        return Action.FIRE.value
+    gap_x = ram[FISHING_TOP_FISH_X] + 4 - ram[FISHING_HOOK_X]
+    gap_y = top_fish_y - ram[FISHING_HOOK_Y]
+    return JOYSTICK[_direction(gap_x, 3), _direction(gap_y, 1)].value
+
+
+def _direction(gap: float, tolerance: float) -> int:
+    """The sign of `gap`, or 0 within `tolerance` of zero."""
+    return int(gap > tolerance) - int(gap < -tolerance)
+
+
+def _bounce(position: float, low: float, high: float) -> float:
+    """Where a ball heading for `position` ends up if it bounces between two walls."""
+    width = high - low
+    return high - abs((position - low) % (2 * width) - width)
+
+
+TEACHERS: dict[str, Teacher] = {
+    "Pong": pong,
+    "Breakout": breakout,
+    "Boxing": boxing,
+    "FishingDerby": fishing_derby,
+}
