@@ -39,21 +39,29 @@ JOYSTICK = {
 
 
 def pong(ram: Ram, previous_ram: Ram) -> int:
-    """Waits where the ball will arrive."""
-    contact_x, top_wall, bottom_wall = 188, 44.5, 206.5
+    """Waits where the ball will arrive, leaning towards a return across the court.
+
+    The opponent misses only steep balls, which come off the paddle's ends. One action moves the
+    paddle by more than its length, so aiming at an end outright loses more points than it wins.
+    """
+    contact_x, top_wall, bottom_wall, middle = 189, 44.5, 206.5, 125
     ball_x, ball_y = ram[PONG_BALL_X], ram[PONG_BALL_Y]
     velocity = ram - previous_ram
     in_play = ball_y > 0 and previous_ram[PONG_BALL_Y] > 0
 
-    target, tolerance = 109.0, 14.0
-    if in_play and velocity[PONG_BALL_X] > 0 and ball_x < contact_x + 4:
+    target, tolerance = 115.0, 13.0
+    if in_play and velocity[PONG_BALL_X] > 0 and ball_x <= contact_x + 2:
         steps = max(contact_x - ball_x, 0) / velocity[PONG_BALL_X]
-        target = _bounce(ball_y + steps * velocity[PONG_BALL_Y], top_wall, bottom_wall) - 6
-        tolerance = min(4 + 7 * steps, tolerance)
+        arrival = _bounce(ball_y + steps * velocity[PONG_BALL_Y], top_wall, bottom_wall)
+        # The dial turns on unseen after the paddle stops at the top, so never ask for more.
+        target = max(arrival - 8 + 0.04 * (arrival - middle), 38)
+        # A late move is only partly done at contact, which allows a finer correction.
+        tolerance = min(3 + 6 * steps, tolerance)
 
-    paddle = ram[PONG_PADDLE_Y] + 0.7 * velocity[PONG_PADDLE_Y]
-    # The paddle is a dial: turning it left moves it down the screen.
-    return JOYSTICK[-_direction(target - paddle, tolerance), 0].value
+    # The paddle coasts for two steps after each move.
+    paddle = ram[PONG_PADDLE_Y] + 0.75 * velocity[PONG_PADDLE_Y]
+    # RIGHT moves the paddle up the screen, and LEFT down.
+    return JOYSTICK[_direction(paddle - target, tolerance), 0].value
 
 
 def breakout(ram: Ram, previous_ram: Ram) -> int:
@@ -71,19 +79,19 @@ def breakout(ram: Ram, previous_ram: Ram) -> int:
         steps = np.clip((contact_y - ram[BREAKOUT_BALL_Y]) / velocity[BREAKOUT_BALL_Y], 0, 6)
         target = _bounce(target + steps * velocity[BREAKOUT_BALL_X], left_wall, right_wall)
 
-    paddle_centre = ram[BREAKOUT_PADDLE_X] + 6 + 0.5 * velocity[BREAKOUT_PADDLE_X]
+    paddle_centre = ram[BREAKOUT_PADDLE_X] + 8 + 0.5 * velocity[BREAKOUT_PADDLE_X]
     direction = _direction(target - paddle_centre, 10)
     return (JOYSTICK[direction, 0] if direction else Action.FIRE).value
 
 
 def boxing(ram: Ram, previous_ram: Ram) -> int:
-    """Crowds the opponent, and punches whenever he is in reach and both arms are back."""
+    """Crowds the opponent, and punches whenever he is in reach and both arms are nearly back."""
     gap_x = ram[BOXING_OPPONENT_X] - ram[BOXING_PLAYER_X]
     gap_y = ram[BOXING_OPPONENT_Y] - ram[BOXING_PLAYER_Y]
     # A held button leaves the arm out, so it must be released between punches.
-    if abs(gap_x) < 32 and abs(gap_y) < 24 and ram[BOXING_PLAYER_ARMS].max() <= 10:
+    if abs(gap_x) < 28 and abs(gap_y) < 24 and ram[BOXING_PLAYER_ARMS].max() <= 20:
         return Action.FIRE.value
-    return JOYSTICK[_direction(gap_x, 16), _direction(gap_y, 8)].value
+    return JOYSTICK[_direction(gap_x, 4), _direction(gap_y, 4)].value
 
 
 def fishing_derby(ram: Ram, previous_ram: Ram) -> int:
