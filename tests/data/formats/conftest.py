@@ -1,7 +1,9 @@
 import collections
+import json
 import socket
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 
@@ -69,3 +71,40 @@ def arrays():
         "terminals": np.isin(np.arange(14), [2, 11]),
         "timeouts": np.isin(np.arange(14), [6, 11]),
     }
+
+
+@pytest.fixture
+def save_hdf5(tmp_path):
+    def save(name, arrays):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with h5py.File(tmp_path / name, "w") as file:
+            file.update(arrays)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def save_tfds():
+    """Prepares a folder with TFDS's own encoder, from a list of episodes for each split."""
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    def save(folder, name, features, config=None, **splits):
+        folder.mkdir(parents=True)
+        features = tfds.features.FeaturesDict(features)
+        for split, episodes in splits.items():
+            path = folder / f"{name}-{split}.tfrecord-00000-of-00001"
+            with tf.io.TFRecordWriter(str(path)) as writer:
+                for episode in episodes:
+                    writer.write(features.serialize_example(episode))
+        infos = [tfds.core.SplitInfo(split, [len(splits[split])], 0) for split in splits]
+        tfds.folder_dataset.write_metadata(
+            data_dir=folder, features=features, split_infos=infos, check_data=False
+        )
+        if config:
+            info = folder / "dataset_info.json"
+            info.write_text(json.dumps(json.loads(info.read_text()) | {"configName": config}))
+        return folder
+
+    return save

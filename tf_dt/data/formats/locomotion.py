@@ -19,4 +19,5 @@ def task_for(name: str, observations: Any, actions: Any) -> Task:
         if robot.lower() in words and shapes == [(observation_size,), (size,)]:
             action = ActionSpec(size, discrete=False, low=(-1.0,) * size, high=(1.0,) * size)
             return Task(robot, environment=f"{robot}-v5", action=action)
-    return Task(name)
+    # Numbered files, such as `demos_1` and `demos_2`, are parts of one task.
+    return Task(re.sub(r"(^|[-_])\d+(-of-\d+)?$", "", name) or "episodes")

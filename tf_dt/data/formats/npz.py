@@ -17,7 +17,7 @@ def open_file(path: Path) -> list[Shard]:
 
 def _read(path: Path) -> Iterator[Episode | Remark]:
     # Unlike `np.load`, this never takes a damaged archive for a pickle.
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
         read = _read_imitation if {"acts", "indices"} <= set(arrays) else flat.read_arrays
         yield from read(arrays, path.stem)
 

@@ -4,42 +4,30 @@ import dataclasses
 import itertools
 import json
 import os
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from tf_dt.data.formats import fields, rlds_steps
-from tf_dt.data.source import EncodedFrames, Episode
+from tf_dt.data.source import EncodedFrames, Episode, encode_png
 from tf_dt.errors import InputError
+from tf_dt.folders import new_folder
 from tf_dt.specs import ArraySpec, describe_observation, map_observation, observation_items
 
 SHARD_BYTES = 24 << 20
 
 _DATASET_NAME = "tf_dt_episodes"
 _PNG_CHANNELS = (1, 3, 4)
-_TO_OPENCV_ORDER = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
 
 def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None:
     """Streams `episodes` into the new folder `out`, which appears only once it is complete."""
-    target = Path(out).expanduser().resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{out} already exists and is not an empty folder. Choose a new folder.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-    with scratch:
-        folder = Path(scratch.name, target.name)  # Unlike its parent, this has usual permissions.
-        folder.mkdir()
+    with new_folder(out) as folder:
         checked = (fields.make_episode(**vars(episode)) for episode in episodes if len(episode))
         first = next(checked, None)
         if first is None:
@@ -54,7 +42,6 @@ def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None
             description="Episodes in RLDS format, written by tf_dt.",
             metadata=tfds.core.MetadataDict({rlds_steps.FORMAT_KEY: rlds_steps.FORMAT_VERSION}),
         )
-        folder.rename(target)
 
 
 def _write_shards(records: Iterator[bytes], folder: Path) -> tfds.core.SplitInfo:
@@ -160,9 +147,6 @@ def _fill(feature: tf.train.Feature, column: Any, rows: int) -> None:
 
 
 def _encode(frame: np.ndarray) -> bytes:
-    channels = frame.shape[-1]
-    if channels not in _PNG_CHANNELS:
-        return zlib.compress(frame.tobytes(), level=1)
-    if channels in _TO_OPENCV_ORDER:
-        frame = cv2.cvtColor(frame, _TO_OPENCV_ORDER[channels])
-    return cv2.imencode(".png", frame)[1].tobytes()
+    if frame.shape[-1] in _PNG_CHANNELS:
+        return encode_png(frame)
+    return zlib.compress(frame.tobytes(), level=1)

@@ -97,10 +97,10 @@ def _make_parser(features: tfds.features.FeaturesDict) -> Parser:
     step = _arrays_only({key: step[key] for key in used if key in step})
     others = {key: stored[key] for key in rlds_steps.EPISODE_FIELDS if key in stored}
     # A Sequence is stored just as a Dataset is, but decodes all its steps at once.
-    episode = tfds.features.FeaturesDict({"steps": tfds.features.Sequence(step), **others})
-    decoders = {"steps": tf.nest.map_structure(_skip_frames, step)}
+    steps = tfds.features.Sequence(tf.nest.map_structure(_frames_as_bytes, step))
+    episode = tfds.features.FeaturesDict({"steps": steps, **others})
     deserialize = tf.function(
-        lambda record: episode.deserialize_example(record, decoders=decoders),
+        lambda record: episode.deserialize_example(record),
         input_signature=[tf.TensorSpec([], tf.string)],
         autograph=False,
     )
@@ -139,8 +139,9 @@ def _is_fixed_array(feature: Any) -> bool:
     return np.dtype(info.np_dtype).kind in "biuf" and None not in info.shape
 
 
-def _skip_frames(feature: Any) -> Any:
-    return tfds.decode.SkipDecoding() if _is_frame(feature) else None
+def _frames_as_bytes(feature: Any) -> Any:
+    """Unlike `tfds.decode.SkipDecoding`, this does not loop over the frames."""
+    return tfds.features.Tensor(shape=(), dtype=np.str_) if _is_frame(feature) else feature
 
 
 def _wrap_frames(feature: Any, rows: np.ndarray) -> Any:
