@@ -43,6 +43,9 @@ def pong(ram: Ram, previous_ram: Ram) -> int:
 
     The opponent misses only steep balls, which come off the paddle's ends. One action moves the
     paddle by more than its length, so aiming at an end outright loses more points than it wins.
+
+    Both players are deterministic, so a rally can repeat for ever. Mix in 2% of random actions or
+    more, and limit the steps.
     """
     contact_x, top_wall, bottom_wall, middle = 189, 44.5, 206.5, 125
     ball_x, ball_y = ram[PONG_BALL_X], ram[PONG_BALL_Y]
