@@ -15,12 +15,15 @@ setup(
     install_requires=[
         "ale-py>=0.12.1",
         "etils[epath]",
+        "filelock",
         "gymnasium>=1.1",
         "h5py",
+        "joblib>=1.4",
         "keras>=3.12",
         "matplotlib",
         "minari[hdf5]",
         "opencv-python-headless",
+        "optree",
         "pillow",
         "pydantic>=2",
         # Later releases import Reverb, which current TensorFlow cannot load.
@@ -32,6 +35,7 @@ setup(
         "tensorflow-datasets>=4.9.9",
         "tqdm",
         "typer",
+        "wrapt",
     ],
     extras_require={
         "mujoco": ["gymnasium[mujoco]"],

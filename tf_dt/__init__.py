@@ -1,0 +1,62 @@
+"""Decision Transformers for offline reinforcement learning, on TensorFlow and Keras 3."""
+
+import importlib
+from typing import Any
+
+import wrapt
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that reading data or `tf-dt --help` does not start TensorFlow.
+_MODULES = {
+    "InputError": "errors",
+    "WindowSpec": "specs",
+    "load_episodes": "data.loading",
+    "Episodes": "data.episodes",
+    "mix": "data.episodes",
+    "audit": "data.audit",
+    "write_rlds": "data.formats.rlds_writer",
+    "CropRotate": "data.augment",
+    "DelayedReward": "envs.wrappers",
+    "from_preset": "models.presets",
+    "import_checkpoint": "models.imported",
+    "SequenceModel": "models.sequence",
+    "Policy": "acting.policy",
+    "make_policy": "acting.policy",
+    "export": "acting.export",
+    "load_policy": "acting.export",
+    "evaluate": "acting.evaluation",
+    "sweep_targets": "acting.evaluation",
+    "save_gif": "acting.gif",
+    "collect": "acting.collect",
+    "record": "acting.collect",
+    "get_strategy": "training.strategy",
+    "make_optimizer": "training.optimizers",
+    "attention_pictures": "training.pictures",
+    "LogPictures": "training.summaries",
+    "LogScores": "training.summaries",
+    "train": "experiment.train",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tf_dt' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tf_dt.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+@wrapt.when_imported("keras")
+def _introduce_models(keras: Any) -> None:
+    """Lets `keras.models.load_model` find our class after a bare `import tf_dt`."""
+
+    class Deferred(keras.Model):
+        @staticmethod
+        def from_config(config: dict[str, Any]) -> Any:
+            return __getattr__("SequenceModel").from_config(config)
+
+    keras.saving.get_custom_objects().setdefault("tf_dt>SequenceModel", Deferred)

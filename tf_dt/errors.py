@@ -15,3 +15,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     if nearest:
         return InputError(f"Unknown {kind} '{name}'. Did you mean '{by_lowercase[nearest[0]]}'?")
     return InputError(f"Unknown {kind} '{name}'. Choose from: {', '.join(by_lowercase.values())}.")
+
+
+def check_version(what: str, found: object, newest: int) -> None:
+    """Refuses a stored format that a later release wrote."""
+    if found not in range(1, newest + 1):
+        raise InputError(
+            f"{what} has format version {found}, but this release reads up to {newest}. "
+            "Upgrade tf_dt."
+        )

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Tensor: TypeAlias = Any
 """A NumPy array, or a tensor of the Keras backend."""
 
@@ -99,6 +101,15 @@ class DataSpec:
 
 
 @dataclass(frozen=True)
+class ReturnRange:
+    """The lowest and highest return in a task's data, and the one that a policy asks for."""
+
+    low: float
+    high: float
+    target: float
+
+
+@dataclass(frozen=True)
 class WindowSpec:
     """The windows that a model trains on: `history + steps` consecutive steps of one episode.
 
@@ -115,6 +126,23 @@ class WindowSpec:
     @property
     def length(self) -> int:
         return self.history + self.steps
+
+
+def blank_window(data: DataSpec, batch: Any, time: int, zeros: Any = np.zeros) -> Window:
+    """A window that is all padding, made by `zeros(shape, dtype)`."""
+
+    def field(dtype: str, shape: tuple[int, ...] = ()) -> Tensor:
+        return zeros((batch, time, *shape), dtype)
+
+    return {
+        "observation": map_observation(lambda x: field(x.dtype, x.shape), data.observation),
+        "action": field(data.action.dtype, data.action.shape),
+        "reward": field("float32"),
+        "discount": field("float32"),
+        "return_to_go": field("float32"),
+        "timestep": field("int32"),
+        "valid": field("bool"),
+    }
 
 
 def map_observation(function: Callable[..., Any], observation: Any, *others: Any) -> Any:

@@ -22,6 +22,10 @@ class EncodedFrames:
     frame_shape: tuple[int, ...]
     dtype = np.dtype("uint8")
 
+    @classmethod
+    def of(cls, frames: np.ndarray) -> "EncodedFrames":
+        return cls([encode_png(frame) for frame in frames], frames.shape[1:])
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.encoded), *self.frame_shape)
@@ -42,14 +46,25 @@ class EncodedFrames:
         return frames
 
 
+def encode_png(frame: np.ndarray) -> bytes:
+    """One `[height, width, channels]` frame, grey, RGB or RGBA."""
+    return cv2.imencode(".png", _swap_red_and_blue(frame))[1].tobytes()
+
+
 def decode_image(encoded: bytes) -> np.ndarray:
     """One PNG or JPEG image as `[height, width, channels]`, colours in RGB order."""
-    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED) if encoded else None
+    image = (
+        cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_UNCHANGED) if encoded else None
+    )
     if image is None:
         raise InputError("a frame is not a readable PNG or JPEG image")
-    if image.ndim == 2:
-        return image[..., None]
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
+    return _swap_red_and_blue(np.atleast_3d(image))
+
+
+def _swap_red_and_blue(image: np.ndarray) -> np.ndarray:
+    """OpenCV keeps colours in BGR order."""
+    conversion = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}.get(image.shape[2])
+    return image if conversion is None else cv2.cvtColor(image, conversion)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,3 @@
+from tf_dt.cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""`Policy`: a model's play as two compiled graph functions, the same live or loaded."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dt.acting.card import PolicyCard
+from tf_dt.acting.rollout import State
+from tf_dt.acting.sequence_actor import SequenceActor
+from tf_dt.models.sequence import SequenceModel
+from tf_dt.specs import Tensor, map_observation
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Plays from raw observations and raw rewards. `SequenceActor` lists the state's entries.
+
+    Attributes:
+        weights: What owns the functions' variables: the model, or the loaded SavedModel.
+    """
+
+    initial_state_function: Callable[..., State]
+    act_function: Callable[..., State]
+    card: PolicyCard
+    weights: Any
+
+    def initial_state(self, batch_size: int, seed: int = 0) -> State:
+        return dict(self.initial_state_function(batch_size, seed))
+
+    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        """The next state, whose `action` is to be played.
+
+        Args:
+            observation: `[batch, ...]`, or a dict of them; keys beyond the model's are ignored.
+            reward: `[batch]`, the raw reward of the previous action.
+            is_first: `[batch]`, true where the observation opens an episode.
+        """
+        if isinstance(wanted := self.card.data.observation, Mapping):
+            observation = {key: observation[key] for key in wanted}
+        return dict(self.act_function(state, observation, reward, is_first))
+
+
+def make_policy(model: SequenceModel, **inference: Any) -> Policy:
+    """A policy with a float32 copy of the model's present weights.
+
+    Args:
+        inference: Overrides of the model's `inference` settings, such as `kappa=0`.
+    """
+    model = model.copy(precision="float32", inference=inference)
+    card = PolicyCard(
+        data=model.data,
+        returns=dict(model.returns),
+        clips_rewards=model.window_spec.clip_rewards,
+        infers_returns=model.config.infers_returns,
+        jpeg=bool(model.data.tasks) and all(task.jpeg for task in model.data.tasks),
+        inference=model.config.inference.model_dump(),
+    )
+    actor = SequenceActor(model)
+    compiled = tf.function(actor.act, jit_compile=True, autograph=False)
+
+    def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
+        if card.jpeg:  # XLA has no JPEG codec.
+            observation = map_observation(_through_jpeg, observation)
+        return compiled(state, observation, reward, is_first)
+
+    def batched(name: str, shape: Any, dtype: Any) -> tf.TensorSpec:
+        return tf.TensorSpec((None, *shape), dtype, name=re.sub(r"\W", "_", name, flags=re.ASCII))
+
+    parts = model.data.observation
+    signature = [
+        {key: batched(key, x.shape[1:], x.dtype) for key, x in actor.initial_state(1, 0).items()},
+        {key: batched(f"observation__{key}", x.shape, x.dtype) for key, x in parts.items()}
+        if isinstance(parts, Mapping)
+        else batched("observation", parts.shape, parts.dtype),
+        batched("reward", (), tf.float32),
+        batched("is_first", (), tf.bool),
+    ]
+    return Policy(
+        tf.function(actor.initial_state, [tf.TensorSpec((), tf.int32)] * 2, autograph=False),
+        tf.function(act, signature, autograph=False),
+        card,
+        model,
+    )
+
+
+def _through_jpeg(frames: Tensor) -> Tensor:
+    if frames.dtype != tf.uint8:
+        return frames
+    channels = frames.shape[-1]
+    decoded = tf.map_fn(lambda frame: tf.io.decode_jpeg(tf.io.encode_jpeg(frame), channels), frames)
+    return tf.ensure_shape(decoded, frames.shape)

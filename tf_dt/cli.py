@@ -1,0 +1,156 @@
+"""The `tf-dt` command. It parses and prints; each command imports its work only when it runs."""
+
+import json
+import logging
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+import tf_dt
+from tf_dt.errors import InputError
+
+app = typer.Typer(
+    help=tf_dt.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Source = Annotated[str, typer.Argument(help="A file, folder, glob, TFDS name or Minari id.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to create.")]
+Split = Annotated[str | None, typer.Option(help="The TFDS split.  [default: train]")]
+Keys = Annotated[
+    list[str] | None, typer.Option("--observation-key", help="A part of the observation to keep.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class ManyValues(TyperCommand):
+    """Reads `--data a b` as `--data a --data b`, so that a shell's globs work."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            continues = spread[-2:-1] == ["--data"] and not argument.startswith("-")
+            spread += ["--data", argument] if continues else [argument]
+        return super().parse_args(ctx, spread)
+
+
+@app.command()
+def quickstart(out: Out = "runs/quickstart") -> None:
+    """Collect three Atari games, train one model on them, export it and score it."""
+    from tf_dt.experiment.quickstart import quickstart
+
+    print(quickstart(out))
+    print(f"\nWatch it play:  {out}/play.gif\nSee it learn:   tensorboard --logdir {out}")
+
+
+@app.command()
+def collect(
+    recipe: Annotated[str, typer.Argument(help="A TOML file of [[play]] tables.")],
+    out: Out,
+    workers: Annotated[int | None, typer.Option(min=1, help="[default: one a core]")] = None,
+) -> None:
+    """Record episodes as an RLDS data set."""
+    tf_dt.collect(recipe, out, workers or -1)
+    print(f"Wrote {tf_dt.load_episodes(out)!r} to {out}")
+
+
+@app.command()
+def inspect(source: Source, split: Split = None, keys: Keys = None, as_json: Json = False) -> None:
+    """Count a data set's episodes and returns, and list what looks wrong."""
+    episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys, allow_faults=True)
+    _show(tf_dt.audit(episodes), as_json)
+
+
+@app.command()
+def convert(source: Source, out: Out, split: Split = None, keys: Keys = None) -> None:
+    """Write a data set as an RLDS folder that TFDS reads."""
+    from tqdm import tqdm
+
+    episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys)
+    tf_dt.write_rlds(tqdm(episodes, "Converting", unit="episode", delay=2), out)
+    print(f"Wrote {episodes!r} to {out}")
+
+
+@app.command(cls=ManyValues)
+def train(
+    preset: Annotated[str, typer.Argument(help="A preset such as dt, or a TOML file.")],
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder, new or unfinished.")],
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE...", help="As for inspect.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="[default: the preset's]")] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+    init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.context=30.")
+    ] = None,
+) -> None:
+    """Train a model and export its policy. The same command resumes an unfinished run."""
+    from tf_dt.settings import merge, parse_assignment
+
+    settings = merge(
+        *map(parse_assignment, assignments or []),
+        {"data": _given(sources=data), "training": _given(steps=steps)},
+        _given(seed=seed, init=init),
+    )
+    tf_dt.train(preset, out, **settings)
+    print(f"Finished {out}. Score it with: tf-dt evaluate {out}")
+
+
+@app.command()
+def evaluate(
+    run: Annotated[str, typer.Argument(help="A finished run, or an exported policy.")],
+    env: Annotated[
+        list[str] | None, typer.Option(help="An Atari game or Gymnasium id.  [default: the data's]")
+    ] = None,
+    episodes: Annotated[int, typer.Option(help="For each environment.")] = 16,
+    seed: Annotated[int, typer.Option(help="Of the first episode.")] = 0,
+    target_return: Annotated[float | None, typer.Option(help="In training's units.")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="Cut episodes at this length.")] = None,
+    noop_max: Annotated[int, typer.Option(help="Open Atari games with 1 to N no-ops.")] = 0,
+    sticky_actions: Annotated[float, typer.Option(help="Atari's chance of a repeat.")] = 0.0,
+    as_json: Json = False,
+) -> None:
+    """Play whole episodes and print their scores. A run keeps them in scores.json."""
+    from tf_dt.experiment.runs import Run
+
+    protocol = {"max_steps": max_steps, "noop_max": noop_max, "sticky_actions": sticky_actions}
+    scores = Run.at(run).evaluate(env, episodes, seed=seed, target_return=target_return, **protocol)
+    _show(scores, as_json)
+
+
+@app.command()
+def export(run: Annotated[str, typer.Argument(help="A finished run.")], out: Out) -> None:
+    """Write a run's policy as a SavedModel that needs only TensorFlow."""
+    from tf_dt.experiment.runs import Run
+
+    tf_dt.export(tf_dt.make_policy(Run.at(run).load_model()), out)
+    print(f"Wrote {out}")
+
+
+def main() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment, misc]
+    log = logging.getLogger("tf_dt")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _show(result: Any, as_json: bool) -> None:
+    print(json.dumps(result.summary, indent=2) if as_json else result)

@@ -1,0 +1,79 @@
+"""Atari on ale-py, preprocessed as in Dopamine: grey, 4 frames a step, last two pooled, 84×84."""
+
+from typing import Any
+
+import ale_py
+import gymnasium
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from tf_dt import atari
+from tf_dt.envs.base import Environments, Protocol
+
+FRAME_SKIP = 4
+MAX_STEPS = 27_000
+
+
+class AtariEnvironments(Environments):
+    """Copies of a game on the emulator's own thread pool."""
+
+    def __init__(self, game: str, count: int, protocol: Protocol) -> None:
+        self.count, self.task, self.observation = count, atari.game_task(game), atari.FRAME
+        self._noop_max = protocol.noop_max
+        self._max_steps = protocol.max_steps or MAX_STEPS
+        self._steps = np.zeros(count, int)
+        self.description = (
+            f"ale-py {ale_py.__version__}, frame skip {FRAME_SKIP}, "
+            f"sticky actions {protocol.sticky_actions:g}, "
+            f"{f'1 to {protocol.noop_max}' if protocol.noop_max else 'no'} no-ops, all lives, "
+            f"at most {self._max_steps:,} steps, unclipped rewards"
+        )
+        self._games = AtariVectorEnv(
+            atari.ROMS[game],
+            count,
+            stack_num=1,
+            frameskip=FRAME_SKIP,
+            full_action_space=True,
+            repeat_action_probability=protocol.sticky_actions,
+            noop_max=protocol.noop_max and protocol.noop_max + 1,  # Its bound is exclusive.
+            max_num_frames_per_episode=2**31 - 1,
+            # Both are on by default, and both change the score.
+            reward_clipping=False,
+            use_fire_reset=False,
+        )
+        self._games.reset(seed=0)  # A partial reset needs a full one before it.
+
+    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        self._steps[chosen] = 0
+        while True:
+            frames, info = self._games.reset(seed=seeds[chosen], options={"reset_mask": chosen})
+            # The emulator may draw no no-ops at all. Those copies draw again, from another seed.
+            chosen = chosen & (info["episode_frame_number"] == 0)
+            if not (self._noop_max and chosen.any()):
+                return frames[:, 0, :, :, None]
+            seeds = (seeds + 2**30 + 1) % 2**31
+
+    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        frames, reward, terminated, truncated, _ = self._games.step(action)
+        self._steps += 1
+        return (
+            frames[:, 0, :, :, None],
+            reward,
+            terminated,
+            truncated | (self._steps >= self._max_steps),
+        )
+
+
+def single_game(game: str, protocol: Protocol) -> gymnasium.Env:
+    """One copy that shows the same pixels, slower but with its RAM in reach of a teacher."""
+    emulator = ale_py.AtariEnv(
+        atari.ROMS[atari.game_task(game).name],
+        obs_type="grayscale",
+        frameskip=1,
+        full_action_space=True,
+        repeat_action_probability=protocol.sticky_actions,
+    )
+    preprocessed = gymnasium.wrappers.AtariPreprocessing(
+        emulator, protocol.noop_max, FRAME_SKIP, grayscale_newaxis=True
+    )
+    return gymnasium.wrappers.TimeLimit(preprocessed, protocol.max_steps or MAX_STEPS)

@@ -1,0 +1,83 @@
+"""What the rollout loop needs from a batch of environments, and the rules that it plays under."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from tf_dt.errors import InputError
+from tf_dt.settings import Settings
+from tf_dt.specs import DataSpec, ObservationSpec, Task, describe_observation
+
+
+class Protocol(Settings, frozen=True):
+    """The settings that change a score. The defaults are those of Lee et al. 2022, B.4.
+
+    Attributes:
+        max_steps: Cuts episodes short. By default 27,000 for Atari, else the environment's own.
+        noop_max: Atari episodes open with 1 to this many no-op frames.
+        sticky_actions: The chance that an Atari frame repeats the action of the frame before.
+    """
+
+    max_steps: int | None = Field(None, ge=1)
+    noop_max: int = Field(0, ge=0)
+    sticky_actions: float = Field(0.0, ge=0, le=1)
+
+
+class Environments(ABC):
+    """`count` copies of one environment, stepped together. Rewards are raw.
+
+    Attributes:
+        task: Its name and action space.
+        observation: The spec of one copy's observation.
+        description: The simulator, its version and the protocol, to print beside a score.
+    """
+
+    count: int
+    task: Task
+    observation: ObservationSpec
+    description: str
+
+    @abstractmethod
+    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
+        """Restarts the `chosen` copies, each from its entry of `seeds`. Observes all copies."""
+
+    @abstractmethod
+    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        """Returns observation, reward, terminated and truncated. A final observation is real."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what garbage collection would not."""
+
+    def check(self, data: DataSpec) -> None:
+        """Refuses to be played by a model of `data` that would misread it."""
+        ours, theirs = self.task.action, data.action
+        assert ours is not None
+        declared = any(task.action for task in data.tasks)
+        # Data that does not declare its actions may never have used the last ones.
+        fits = theirs.size == ours.size or (
+            ours.discrete and not declared and theirs.size < ours.size
+        )
+        observation = self.observation
+        if isinstance(observation, dict) and isinstance(data.observation, dict):
+            observation = {key: x for key, x in observation.items() if key in data.observation}
+        if observation != data.observation:
+            has = f"observations {describe_observation(self.observation)}"
+            wants = describe_observation(data.observation)
+        elif ours.discrete != theirs.discrete or not fits:
+            has, wants = str(ours), str(theirs)
+        elif ours.names != theirs.names:
+            has, wants = (
+                f"the actions {ours.names or 'unnamed'}",
+                str(theirs.names or "unnamed ones"),
+            )
+        elif (
+            declared
+            and not np.allclose([ours.low, ours.high], [theirs.low, theirs.high])
+            and np.isfinite([ours.low, ours.high]).all()
+        ):
+            has, wants = f"actions from {ours.low} to {ours.high}", f"{theirs.low} to {theirs.high}"
+        else:
+            return
+        raise InputError(f"{self.task.name} has {has}, but the model was trained on {wants}.")

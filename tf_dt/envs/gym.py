@@ -1,0 +1,82 @@
+"""Any Gymnasium environment, by id or factory."""
+
+import importlib.metadata
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from tf_dt.envs.base import Environments
+from tf_dt.errors import InputError
+from tf_dt.specs import ActionSpec, ArraySpec, Task, map_observation
+
+
+class GymEnvironments(Environments):
+    """Copies of a Gymnasium environment, stepped one after another."""
+
+    def __init__(
+        self, make: Callable[[], gymnasium.Env], count: int, task: Task | None = None
+    ) -> None:
+        self._copies = gymnasium.vector.SyncVectorEnv([make] * count)
+        self.count, self.first = count, self._copies.envs[0]
+        self.task = task or _task_of(self.first)
+        self._copies.reset(seed=0)  # A partial reset needs a full one before it.
+        self.observation = map_observation(
+            lambda x: ArraySpec.of(x.shape[1:], x.dtype), _arrays(self._copies.reset(seed=0)[0])
+        )
+        libraries = ["gymnasium"] + ["mujoco"] * hasattr(self.first.unwrapped, "model")
+        limit = self.first.spec and self.first.spec.max_episode_steps
+        self.description = ", ".join(
+            [self.task.environment or self.task.name]
+            + [f"{name} {importlib.metadata.version(name)}" for name in libraries]
+            + ([f"at most {limit:,} steps"] if limit else [])
+        )
+
+    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
+        observation, _ = self._copies.reset(seed=seeds.tolist(), options={"reset_mask": chosen})
+        return _arrays(observation)
+
+    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        space = self._copies.action_space
+        if isinstance(space, spaces.Box):
+            action = np.clip(action.reshape(space.shape), space.low, space.high)
+        observation, reward, terminated, truncated, _ = self._copies.step(action)
+        return _arrays(observation), reward, terminated, truncated
+
+    def close(self) -> None:
+        self._copies.close()
+
+
+def _task_of(environment: gymnasium.Env) -> Task:
+    space, registration = environment.action_space, environment.unwrapped.spec
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        action = ActionSpec(int(space.n), discrete=True)
+    elif isinstance(space, spaces.Box):
+        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+        action = ActionSpec(len(low), discrete=False, low=low, high=high)
+    else:
+        raise InputError(f"Actions must be a Box, or Discrete from 0, but they are {space}.")
+    if registration is None:
+        return Task(type(environment.unwrapped).__name__, action=action)
+    return Task(registration.name, registration.id, action)
+
+
+def _arrays(observation: Any) -> Any:
+    """A batch as the readers would give it: nested keys joined by `/`, text left out."""
+    if isinstance(observation, tuple) and not isinstance(observation[0], str):
+        observation = {f"_index_{i}": part for i, part in enumerate(observation)}
+    if not isinstance(observation, Mapping):
+        array = np.asarray(observation)
+        return array.astype(ArraySpec.of(array.shape[1:], array.dtype).dtype, copy=False)
+    flat = {}
+    for key, part in observation.items():
+        if not (isinstance(part, tuple) and isinstance(part[0], str)):
+            part = _arrays(part)
+            flat |= (
+                {f"{key}/{k}": v for k, v in part.items()}
+                if isinstance(part, dict)
+                else {key: part}
+            )
+    return flat

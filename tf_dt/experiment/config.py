@@ -1,0 +1,114 @@
+"""A run's settings: a preset, under a TOML file, under the command line."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic import ByteSize, Field, PositiveInt
+
+from tf_dt.data.augment import CropRotate
+from tf_dt.data.episodes import DEFAULT_MEMORY_BUDGET, Episodes, mix
+from tf_dt.data.loading import load_episodes
+from tf_dt.errors import InputError
+from tf_dt.models.config import SequenceConfig
+from tf_dt.models.presets import preset
+from tf_dt.settings import Settings, merge, read_toml
+from tf_dt.training.optimizers import OptimizerSettings
+
+
+class DataSettings(Settings, frozen=True):
+    """Which episodes to train on. Each selection is a method of `Episodes`."""
+
+    sources: tuple[str, ...] = ()
+    weights: tuple[float, ...] | None = None
+    split: str | None = None
+    observation_keys: tuple[str, ...] | None = None
+    tasks: tuple[str, ...] = ()
+    uniform_fraction: float = Field(1.0, gt=0, le=1)
+    top_fraction: float = Field(1.0, gt=0, le=1)
+    top_fraction_of: Literal["episodes", "steps"] = "episodes"
+    validation_fraction: float = Field(0.0, ge=0, lt=1)
+    balance_tasks: bool = False
+    delay_rewards: bool = False
+    memory_budget: ByteSize = ByteSize(DEFAULT_MEMORY_BUDGET)
+
+    def load(self, seed: int) -> tuple[Episodes, Episodes | None]:
+        """The training episodes, and the validation episodes if any are asked for."""
+        if not self.sources:
+            raise InputError("No data was named. Pass `--data SOURCE`.")
+        parts = [
+            load_episodes(s, split=self.split, observation_keys=self.observation_keys)
+            for s in self.sources
+        ]
+        episodes = mix(parts, self.weights)
+        if self.tasks:
+            episodes = episodes.only(*self.tasks)
+        if self.delay_rewards:
+            episodes = episodes.delay_rewards()
+        episodes = episodes.uniform_fraction(self.uniform_fraction, seed)
+        episodes = episodes.top_fraction(self.top_fraction, self.top_fraction_of)
+        if self.balance_tasks:
+            episodes = episodes.balance_tasks()
+        return (
+            episodes.split(self.validation_fraction, seed)
+            if self.validation_fraction
+            else (episodes, None)
+        )
+
+
+class TrainingSettings(Settings, frozen=True):
+    """Lengths and intervals, in steps. `evaluate_every = 0` plays no games during training."""
+
+    steps: PositiveInt
+    batch_size: PositiveInt
+    log_every: PositiveInt = 100
+    checkpoint_every: PositiveInt = 1000
+    validation_batches: PositiveInt = 10
+    evaluate_every: int = Field(0, ge=0)
+    evaluation_episodes: PositiveInt = 8
+
+
+class Inputs(Settings, frozen=True):
+    """The settings that are needed before the data is known. The other tables depend on it."""
+
+    preset: str
+    seed: int = Field(0, ge=0, lt=2**31)
+    init: str | None = None
+    data: DataSettings = DataSettings()
+    model: Any = None
+    optimizer: Any = None
+    training: Any = None
+    augment: Any = None
+
+
+class RunConfig(Inputs, frozen=True):
+    model: SequenceConfig
+    optimizer: OptimizerSettings
+    training: TrainingSettings
+    augment: CropRotate | None = None
+
+    @pydantic.field_validator("augment", mode="before")
+    @classmethod
+    def _false_is_off(cls, value: Any) -> Any:
+        return None if value is False else value
+
+
+def requested_settings(
+    preset_or_file: str | PathLike[str], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What the user asked for, with the name of its preset. A file's paths are relative to it."""
+    path = Path(preset_or_file).expanduser()
+    if path.suffix.lower() != ".toml" and not path.is_file():
+        preset(str(preset_or_file))
+        return merge({"preset": str(preset_or_file)}, overrides)
+    stored = read_toml(path)
+    inputs = Inputs.parse(stored, origin=str(path))
+    preset(inputs.preset)
+
+    def located(name: str) -> str:
+        return str(path.parent / name) if next(path.parent.glob(name), None) else name
+
+    local = [s if Path(s).is_absolute() else located(s) for s in inputs.data.sources]
+    return merge(stored, {"data": {"sources": local}}, overrides)

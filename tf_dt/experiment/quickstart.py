@@ -1,0 +1,32 @@
+"""The whole product in one go: collect, train, export, evaluate, show."""
+
+from os import PathLike
+from pathlib import Path
+
+from tf_dt.acting.collect import collect
+from tf_dt.acting.export import load_policy
+from tf_dt.acting.gif import save_gif
+from tf_dt.acting.scores import Scores
+from tf_dt.errors import InputError
+from tf_dt.experiment.runs import Run
+from tf_dt.experiment.train import train
+
+RECIPE = Path(__file__).with_suffix(".toml")
+PRESET = "multi_game_dt_small"
+EPISODES = 8
+NOOP_MAX = 30
+
+
+def quickstart(out: str | PathLike[str]) -> Scores:
+    """Leaves `data/`, `run/`, `scores.json` and `play.gif` in `out`. If stopped, it continues."""
+    folder = Run.at(out).folder
+    data, run, gif = folder / "data", Run(folder / "run"), folder / "play.gif"
+    if gif.exists():
+        raise InputError(f"{out} holds a finished quickstart. Choose a new folder.")
+    if not data.exists():
+        collect(RECIPE, data)
+    if not run.policy.exists():
+        train(PRESET, run.folder, data={"sources": [str(data)]})
+    scores = run.evaluate(episodes=EPISODES, noop_max=NOOP_MAX)
+    save_gif(load_policy(run.policy), gif, noop_max=NOOP_MAX)
+    return scores

@@ -1,0 +1,148 @@
+"""The one transformer: pre-norm blocks, the last computed only where its output is read."""
+
+import math
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+
+from tf_dt.layers.dropout import Dropout
+from tf_dt.sampling import EXCLUDED
+from tf_dt.specs import Tensor
+
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh"]
+
+KeysValues: TypeAlias = tuple[Tensor, Tensor]
+"""One layer's keys and values, each `[batch, heads, tokens, head_size]`."""
+
+
+class Transformed(NamedTuple):
+    output: Tensor  # [batch, read, width]
+    cache: list[KeysValues]  # For all tokens so far
+    attention: list[Tensor]  # Each layer's [batch, heads, read, keys]
+
+
+def layer_norm(**kwargs: Any) -> keras.layers.Layer:
+    return keras.layers.LayerNormalization(epsilon=1e-5, **kwargs)
+
+
+class Block(keras.layers.Layer):
+    """Self-attention, then a two-layer MLP, each added to the residual stream."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        mlp_width: int,
+        activation: Activation,
+        dropout: float,
+        attention_dropout: float,
+        initializer: dict[str, Any],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.width, self.heads, self.activation = width, heads, activation
+        dtype = self.dtype_policy
+
+        def dense(units: int) -> keras.layers.Dense:
+            return keras.layers.Dense(units, kernel_initializer=initializer, dtype=dtype)
+
+        self.attention_norm, self.mlp_norm = layer_norm(dtype=dtype), layer_norm(dtype=dtype)
+        self.query, self.key, self.value, self.projection = (dense(width) for _ in range(4))
+        self.expand, self.contract = dense(mlp_width), dense(width)
+        self.attention_dropout = Dropout(attention_dropout, dtype=dtype)
+        self.dropout = Dropout(dropout, dtype=dtype)
+
+    def call(
+        self,
+        stream: Tensor,
+        bias: Tensor,
+        *,
+        read: tuple[int, ...] | None,
+        cache: KeysValues | None,
+        training: bool = False,
+    ) -> tuple[Tensor, KeysValues, Tensor]:
+        """`stream` is `[batch × tokens, width]`: products of plain matrices are the fastest."""
+        tokens = bias.shape[2]
+        normed = self.attention_norm(stream)
+        keys, values = (
+            self._heads(self.key(normed), tokens),
+            self._heads(self.value(normed), tokens),
+        )
+        if cache is not None:
+            keys, values = (
+                ops.concatenate(pair, 2) for pair in zip(cache, (keys, values), strict=True)
+            )
+        if read is not None:
+            stream, normed = self._rows(stream, tokens, read), self._rows(normed, tokens, read)
+            bias, tokens = _take(bias, read, axis=2), len(read)
+
+        queries = self._heads(self.query(normed), tokens) / math.sqrt(self.width // self.heads)
+        attention = ops.softmax(ops.einsum("bhqd,bhkd->bhqk", queries, keys) + bias)
+        mixed = ops.matmul(self.attention_dropout(attention, training=training), values)
+        mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
+        stream += self.dropout(self.projection(mixed), training=training)
+
+        hidden = self.expand(self.mlp_norm(stream))
+        if self.activation == "relu":
+            hidden = ops.relu(hidden)
+        else:
+            hidden = ops.gelu(hidden, approximate=self.activation == "gelu_tanh")
+        stream += self.dropout(self.contract(hidden), training=training)
+        return stream, (keys, values), attention
+
+    def _heads(self, flat: Tensor, tokens: int) -> Tensor:
+        split = ops.reshape(flat, (-1, tokens, self.heads, self.width // self.heads))
+        return ops.transpose(split, (0, 2, 1, 3))
+
+    def _rows(self, flat: Tensor, tokens: int, read: tuple[int, ...]) -> Tensor:
+        chosen = _take(ops.reshape(flat, (-1, tokens, self.width)), read, axis=1)
+        return ops.reshape(chosen, (-1, self.width))
+
+
+class Transformer(keras.layers.Layer):
+    """`layers` blocks and a last layer norm. The other arguments are those of `Block`."""
+
+    def __init__(self, layers: int, dtype: Any = None, **block: Any) -> None:
+        super().__init__(dtype=dtype)
+        self.blocks = [Block(**block, dtype=dtype) for _ in range(layers)]
+        self.norm = layer_norm(dtype=dtype)
+
+    def call(
+        self,
+        tokens: Tensor,
+        visible: Tensor,
+        *,
+        read: tuple[int, ...],
+        cache: list[KeysValues] | None = None,
+        training: bool = False,
+    ) -> Transformed:
+        """Transforms `tokens`, which may continue a sequence that an earlier call began.
+
+        Args:
+            tokens: `[batch, tokens, width]`.
+            visible: Boolean `[batch, tokens, cached + tokens]`, from `AttentionMask`.
+            read: The positions in `tokens` whose outputs are wanted.
+            cache: What the call on the earlier tokens returned.
+        """
+        width = tokens.shape[-1]
+        bias = ops.cast(ops.where(visible[:, None], 0.0, EXCLUDED), tokens.dtype)
+        stream, new_cache, attention = ops.reshape(tokens, (-1, width)), [], []
+        for number, block in enumerate(self.blocks):
+            last = number == len(self.blocks) - 1
+            stream, keys_values, weights = block(
+                stream,
+                bias,
+                read=read if last else None,
+                cache=cache[number] if cache else None,
+                training=training,
+            )
+            new_cache.append(keys_values)
+            attention.append(weights if last else _take(weights, read, axis=2))
+        output = ops.reshape(self.norm(stream), (-1, len(read), width))
+        return Transformed(output, new_cache, attention)
+
+
+def _take(tensor: Tensor, positions: tuple[int, ...], axis: int) -> Tensor:
+    return ops.take(tensor, np.array(positions, np.int32), axis=axis)

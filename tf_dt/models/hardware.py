@@ -1,0 +1,45 @@
+"""Which precision and which compiler are fastest here."""
+
+import functools
+from pathlib import Path
+
+import keras
+
+NARROWEST_FOR_CPU_BFLOAT16 = 256
+"""Below this width, a CPU's faster products do not pay for the casts and for giving up XLA."""
+
+
+def best_precision(width: int) -> str:
+    if keras.backend.backend() == "jax":
+        return "mixed_bfloat16" if has_accelerator() else "float32"
+    import tensorflow as tf
+
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpus[0])
+        gains = details.get("compute_capability", (0, 0)) >= (8, 0)
+    else:
+        gains = has_accelerator() or (width >= NARROWEST_FOR_CPU_BFLOAT16 and _cpu_has_bfloat16())
+    return "mixed_bfloat16" if gains else "float32"
+
+
+def xla_is_fastest(compute_dtype: str) -> bool:
+    """On a CPU only TensorFlow's oneDNN kernels, which XLA bypasses, are fast in bfloat16."""
+    return keras.backend.backend() == "jax" or has_accelerator() or compute_dtype == "float32"
+
+
+def has_accelerator() -> bool:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.default_backend() != "cpu"
+    import tensorflow as tf
+
+    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices()) or (
+        isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
+    )
+
+
+@functools.cache
+def _cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(info.read_text().split())

@@ -1,0 +1,83 @@
+"""A whole observation, of any structure, to the tokens of its step."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from tf_dt.errors import InputError
+from tf_dt.layers.tokenizers import (
+    ConvTokenizer,
+    FrameTokenizer,
+    PatchTokenizer,
+    VectorTokenizer,
+    stack_frames,
+)
+from tf_dt.models.config import SequenceConfig
+from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, observation_items
+
+
+class ObservationTokens(keras.layers.Layer):
+    """Tokens for each image, then one for all the other numbers together.
+
+    Attributes:
+        size: The tokens of one step.
+        history: The earlier steps that a step's tokens are made from.
+    """
+
+    def __init__(self, spec: ObservationSpec, config: SequenceConfig, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        parts = observation_items(spec)
+        self.image_keys = [key for key, part in parts.items() if part.is_image]
+        self.vector_sizes = {
+            key: math.prod(part.shape) for key, part in parts.items() if not part.is_image
+        }
+        self.history = config.frame_stack - 1 if self.image_keys else 0
+        self.tokenizers = [self._frame_tokenizer(parts[key], config) for key in self.image_keys]
+        if self.vector_sizes:
+            features = sum(self.vector_sizes.values())
+            self.tokenizers.append(VectorTokenizer(features, config.width, dtype=self.dtype_policy))
+        self.size = sum(tokenizer.size for tokenizer in self.tokenizers)
+
+    def call(self, observation: Any) -> Tensor:
+        """`[batch, history + steps, ...]` to `[batch, steps, size, width]`."""
+        parts = observation_items(observation)
+        steps = next(iter(parts.values())).shape[1] - self.history
+        stacks = [stack_frames(parts[key], self.history + 1) for key in self.image_keys]
+        inputs = [ops.reshape(stack, (-1, *stack.shape[2:])) for stack in stacks]
+        if self.vector_sizes:
+            vectors = [
+                ops.reshape(ops.cast(parts[key][:, self.history :], "float32"), (-1, size))
+                for key, size in self.vector_sizes.items()
+            ]
+            inputs.append(ops.concatenate(vectors, axis=1))
+        tokens = ops.concatenate(
+            [tokenize(x) for tokenize, x in zip(self.tokenizers, inputs, strict=True)], axis=1
+        )
+        return ops.reshape(tokens, (-1, steps, *tokens.shape[1:]))
+
+    def standardise(self, mean: Any, deviation: Any) -> None:
+        """Sets the statistics of the features, in the order of `vector_sizes`."""
+        vector = self.tokenizers[-1]
+        if not np.shape(mean) == np.shape(deviation) == tuple(vector.mean.shape):
+            raise InputError(
+                f"Expected a mean and a standard deviation of {vector.mean.shape[0]} numbers each, "
+                f"got shapes {np.shape(mean)} and {np.shape(deviation)}."
+            )
+        vector.mean.assign(np.asarray(mean, np.float32))
+        # A feature that never moved in the data must not explode when it moves in play.
+        vector.deviation.assign(np.where(np.less(deviation, 1e-6), 1, deviation).astype(np.float32))
+
+    def _frame_tokenizer(self, frame: ArraySpec, config: SequenceConfig) -> FrameTokenizer:
+        height, width, channels = frame.shape
+        shared = {"grid": config.grid, "width": config.width, "dtype": self.dtype_policy}
+        # A grid world's few cells are too small to convolve, and make one linear token.
+        if config.tokenizer == "patches" or min(height, width) < ConvTokenizer.SMALLEST_FRAME:
+            if height % config.grid or width % config.grid:
+                raise InputError(
+                    f"{frame} frames do not cut into {config.grid}×{config.grid} patches."
+                )
+            return PatchTokenizer(**shared)
+        return ConvTokenizer(config.channels, channels * config.frame_differences, **shared)

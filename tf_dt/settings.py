@@ -1,0 +1,72 @@
+"""Typed settings, read from TOML or keyword arguments, that refuse keys they do not know."""
+
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, Self
+
+import pydantic
+from etils import epath
+
+from tf_dt.errors import InputError, unknown
+
+
+class Settings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
+    """The base of every group of settings."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise unknown("setting", key, cls.model_fields)
+        return values
+
+    @classmethod
+    def parse(cls, *layers: Mapping[str, Any], origin: str = "Settings") -> Self:
+        """Validates `layers`, later ones overriding earlier ones. Errors start with `origin`."""
+        try:
+            return cls.model_validate(merge(*layers))
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].removeprefix("Value error, ")
+            if first["type"] not in ("value_error", "missing"):
+                cause += f", got {first['input']!r}"
+            key = ".".join(map(str, first["loc"]))
+            raise InputError(": ".join(filter(None, [origin, key, cause]))) from None
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Overlays nested tables, key by key."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+            merged[key] = merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(epath.Path(path).read_bytes().decode("utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_assignment(assignment: str) -> dict[str, Any]:
+    """`"a.b=3"` as `{"a": {"b": 3}}`. The value is TOML, or failing that plain text."""
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"Expected key=value, got '{assignment}'.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return value

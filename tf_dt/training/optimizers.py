@@ -1,0 +1,64 @@
+"""The papers' optimizers, as stock Keras ones."""
+
+from typing import Any, Literal
+
+import keras
+from pydantic import Field
+
+from tf_dt.errors import InputError
+from tf_dt.settings import Settings
+
+
+class OptimizerSettings(Settings, frozen=True):
+    """The defaults are the Multi-Game DT's.
+
+    Attributes:
+        warmup_steps: The rate rises linearly over these, or a tenth of all steps if that is fewer.
+        final_rate: The share of the rate left at the last step, after a cosine decay.
+        decay_kernels_only: Spare embeddings, biases and layer norms from weight decay.
+        clip_norm: The limit on the norm of the whole gradient; 0 for none.
+    """
+
+    name: Literal["lamb", "adamw"] = "lamb"
+    learning_rate: float = Field(3e-4, gt=0)
+    warmup_steps: int = Field(4000, ge=0)
+    final_rate: float = Field(1.0, ge=0, le=1)
+    beta_2: float = Field(0.999, gt=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    decay_kernels_only: bool = False
+    clip_norm: float = Field(1.0, ge=0)
+
+
+def make_optimizer(steps: int | None = None, **settings: Any) -> keras.optimizers.Optimizer:
+    """LAMB with warm-up and gradient clipping, or whatever `OptimizerSettings` are given.
+
+    Args:
+        steps: The length of training, which a `final_rate` below 1 needs.
+    """
+    chosen = OptimizerSettings.parse(settings, origin="optimizer")
+    if steps is None and chosen.final_rate < 1:
+        raise InputError("A final_rate below 1 needs `steps`, the length of training.")
+    warmup = chosen.warmup_steps if steps is None else min(chosen.warmup_steps, steps // 10)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        initial_learning_rate=chosen.learning_rate / (warmup + 1),
+        warmup_target=chosen.learning_rate if warmup else None,
+        warmup_steps=warmup,
+        decay_steps=1 if steps is None else steps - warmup,
+        alpha=chosen.final_rate,
+    )
+    kind, epsilon = {
+        "lamb": (keras.optimizers.Lamb, 1e-6),
+        "adamw": (keras.optimizers.AdamW, 1e-8),
+    }[chosen.name]
+    optimizer = kind(
+        schedule,
+        beta_2=chosen.beta_2,
+        epsilon=epsilon,
+        weight_decay=chosen.weight_decay,
+        global_clipnorm=chosen.clip_norm or None,
+    )
+    if chosen.decay_kernels_only:
+        optimizer.exclude_from_weight_decay(
+            var_names=["bias", "gamma", "beta", "table", "positions", "times"]
+        )
+    return optimizer

@@ -1,0 +1,120 @@
+"""Callbacks that write to TensorBoard every so many training steps."""
+
+import time
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_dt.acting.evaluation import evaluate
+from tf_dt.acting.policy import make_policy
+from tf_dt.acting.scores import Scores
+from tf_dt.envs.registry import Environment
+from tf_dt.specs import Window, observation_items
+from tf_dt.training.periodic import Periodic
+from tf_dt.training.pictures import attention_pictures, window_pictures
+
+PICTURES = 4
+
+
+class Summaries(Periodic):
+    def __init__(self, folder: str | PathLike[str], every: int) -> None:
+        super().__init__(every)
+        self.writer = tf.summary.create_file_writer(str(folder))
+
+    def fire(self, logs: Mapping[str, float]) -> None:
+        with self.writer.as_default(step=self.step):
+            self.write(logs)
+        self.writer.flush()
+
+    def write(self, logs: Mapping[str, float]) -> None:
+        raise NotImplementedError
+
+
+class LogMetrics(Summaries):
+    """Losses and accuracies since the last time, the learning rate, and throughput."""
+
+    def __init__(self, folder: str | PathLike[str], every: int, batch_size: int) -> None:
+        super().__init__(folder, every)
+        self.batch_size = batch_size
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        self._since = self.step, time.perf_counter()
+
+    def write(self, logs: Mapping[str, float]) -> None:
+        (step, clock), self._since = self._since, (self.step, time.perf_counter())
+        rate = (self.step - step) / (self._since[1] - clock)
+        for name, value in logs.items():
+            tf.summary.scalar(f"train/{name}", value)
+        tf.summary.scalar("train/learning_rate", self.model.optimizer.learning_rate)
+        tf.summary.scalar("throughput/steps_per_second", rate)
+        tf.summary.scalar("throughput/windows_per_second", rate * self.batch_size)
+        self.model.reset_metrics()
+
+
+class LogValidation(Summaries):
+    """The same metrics on held-out windows. It resets the model's, so list it after `LogMetrics`."""
+
+    def __init__(self, folder: str | PathLike[str], every: int, windows: tf.data.Dataset) -> None:
+        super().__init__(folder, every)
+        self.windows = windows
+
+    def write(self, logs: Mapping[str, float]) -> None:
+        for name, value in self.model.evaluate(self.windows, verbose=0, return_dict=True).items():
+            tf.summary.scalar(f"validation/{name}", value)
+        self.model.reset_metrics()
+
+
+class LogPictures(Summaries):
+    """A few windows as the model gets them and, for a grid of tokens, its attention on them."""
+
+    def __init__(self, folder: str | PathLike[str], window: Window, every: int = 1000) -> None:
+        super().__init__(folder, every)
+        self.window = keras.tree.map_structure(lambda field: field[:PICTURES], window)
+
+    def write(self, logs: Mapping[str, float]) -> None:
+        keys = self.model.observation_tokens.image_keys
+        for key in keys:
+            strips = window_pictures(observation_items(self.window["observation"])[key])
+            tf.summary.image(f"windows/{key}", strips, max_outputs=PICTURES)
+        if keys and self.model.config.grid > 1:
+            tiles = attention_pictures(self.model, self.window)
+            tf.summary.image("attention", tiles, max_outputs=PICTURES)
+
+
+class LogScores(Summaries):
+    """Plays the model as it trains. `options` are those of `evaluate`."""
+
+    def __init__(
+        self,
+        folder: str | PathLike[str],
+        environments: Environment | Sequence[Environment] | None = None,
+        every: int = 10_000,
+        **options: Any,
+    ) -> None:
+        super().__init__(folder, every)
+        self.environments, self.options = environments, options
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        self._policy = make_policy(self.model)
+        # One step now finds a wrong environment before the training does.
+        evaluate(self._policy, self.environments, **self.options | {"episodes": 1, "max_steps": 1})
+
+    def write(self, logs: Mapping[str, float]) -> None:
+        self._policy.weights.set_weights(self.model.get_weights())
+        write_scores(evaluate(self._policy, self.environments, **self.options))
+
+
+def write_scores(scores: Scores) -> None:
+    """Writes to the default summary writer, at its default step."""
+    for name, game in scores.summary["games"].items():
+        tf.summary.scalar(f"score/{name}", game["mean"])
+        if game["normalised"] is not None:
+            tf.summary.scalar(f"normalised_score/{name}", game["normalised"])
+    for scale, aggregate in scores.summary["aggregates"].items():
+        for key in ("iqm", "median"):
+            tf.summary.scalar(f"normalised_score/{scale}_{key}", aggregate[key]["value"])
