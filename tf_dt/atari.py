@@ -21,9 +21,11 @@ ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 """The emulator's name for each game: `MsPacman` is `ms_pacman`."""
 
 
-def load_emulator(game: str) -> ale_py.ALEInterface:
+def load_emulator(game: str, sticky_actions: float = 0.0, seed: int = 0) -> ale_py.ALEInterface:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     emulator = ale_py.ALEInterface()
+    emulator.setFloat("repeat_action_probability", sticky_actions)
+    emulator.setInt("random_seed", seed)
     emulator.loadROM(str(roms.get_rom_path(ROMS[game])))
     return emulator
 

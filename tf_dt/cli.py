@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from typer.core import TyperCommand
 
 import tf_dt
 from tf_dt.errors import InputError
+from tf_dt.quiet import filter_native_output
 
 app = typer.Typer(
     help=tf_dt.__doc__,
@@ -71,10 +71,10 @@ def inspect(source: Source, split: Split = None, keys: Keys = None, as_json: Jso
 @app.command()
 def convert(source: Source, out: Out, split: Split = None, keys: Keys = None) -> None:
     """Write a data set as an RLDS folder that TFDS reads."""
-    from tqdm import tqdm
+    from tf_dt.progress import progress
 
     episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys)
-    tf_dt.write_rlds(tqdm(episodes, "Converting", unit="episode", delay=2), out)
+    tf_dt.write_rlds(progress("Converting", "episode", episodes), out)
     print(f"Wrote {episodes!r} to {out}")
 
 
@@ -136,7 +136,7 @@ def export(run: Annotated[str, typer.Argument(help="A finished run.")], out: Out
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    filter_native_output()
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment, misc]
     log = logging.getLogger("tf_dt")
     log.addHandler(logging.StreamHandler())

@@ -9,7 +9,7 @@ import numpy as np
 from optree import tree_map
 
 from tf_dt.acting.rollout import Actor, State
-from tf_dt.envs.gym import GymEnvironments
+from tf_dt.envs.atari import OpenGame
 from tf_dt.envs.teachers import TEACHERS
 from tf_dt.errors import InputError, unknown
 from tf_dt.specs import Task
@@ -62,7 +62,7 @@ class NoisyActor:
 class Teacher:
     """Plays one copy of a game from the emulator's RAM, which is never recorded."""
 
-    game: GymEnvironments
+    game: OpenGame
 
     def __post_init__(self) -> None:
         if self.game.task.name not in TEACHERS:
@@ -72,7 +72,7 @@ class Teacher:
         return {"seed": np.array([seed])}
 
     def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
-        ram = self.game.first.unwrapped.ale.getRAM().astype(int)  # type: ignore[attr-defined]
+        ram = self.game.emulator.getRAM().astype(int)
         action = TEACHERS[self.game.task.name](ram, ram if is_first[0] else state["ram"])
         return state | {"ram": ram, "action": _as_actions([action])}
 

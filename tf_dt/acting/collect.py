@@ -10,9 +10,8 @@ from typing import Annotated, Any
 
 import joblib
 from pydantic import Field
-from tqdm import tqdm
+from tf_dt.progress import progress
 
-from tf_dt import atari
 from tf_dt.acting.behaviours import (
     Behaviour,
     FunctionActor,
@@ -22,11 +21,9 @@ from tf_dt.acting.behaviours import (
     random_action,
 )
 from tf_dt.acting.rollout import Actor, State, record_episodes
-from tf_dt.data.formats.rlds_writer import write_rlds
 from tf_dt.data.source import EncodedFrames, Episode
-from tf_dt.envs.atari import single_game
+from tf_dt.envs.atari import OpenGame
 from tf_dt.envs.base import Environments, Protocol
-from tf_dt.envs.gym import GymEnvironments
 from tf_dt.envs.registry import Environment, atari_game, make_environments, refuse_imports
 from tf_dt.errors import InputError
 from tf_dt.settings import Settings, read_toml
@@ -58,6 +55,8 @@ class Recipe(Settings, frozen=True):
 
 def collect(recipe: str | PathLike[str], out: str | PathLike[str], workers: int = -1) -> None:
     """Records a TOML recipe as an RLDS folder. The data does not depend on `workers`."""
+    from tf_dt.data.formats.rlds_writer import write_rlds  # Workers do without TensorFlow.
+
     parsed = Recipe.parse(read_toml(recipe), origin=str(recipe))
     folder = Path(recipe).resolve().parent
     jobs = []
@@ -75,9 +74,9 @@ def collect(recipe: str | PathLike[str], out: str | PathLike[str], workers: int 
     def episodes() -> Iterator[Episode]:
         parallel = joblib.Parallel(workers, return_as="generator")
         total = sum(play.episodes for play in parsed.play)
-        with tqdm(total=total, desc="Collecting", unit="episode", delay=1) as progress:
+        with progress("Collecting", "episode", total=total) as bar:
             for recorded in parallel(joblib.delayed(_record_job)(*job) for job in jobs):
-                progress.update(len(recorded))
+                bar.update(len(recorded))
                 yield from recorded
 
     write_rlds(episodes(), out)
@@ -117,8 +116,7 @@ def _record_job(play: Play, folder: Path, epsilon: float, seeds: range) -> list[
 
 def _set_up(play: Play, folder: Path) -> tuple[Actor, Environments]:
     if play.policy == "teacher":
-        name = atari_game(play.environment) or play.environment
-        game = GymEnvironments(lambda: single_game(name, play), 1, atari.game_task(name))
+        game = OpenGame(atari_game(play.environment) or play.environment, play)
         return Teacher(game), game
     environments = make_environments(play.environment, _batch_size(play), play)
     if play.policy == "random":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm import tqdm
+from tf_dt.progress import progress
 
 from tf_dt.acting.rollout import State, rollout
 from tf_dt.acting.scores import GameScore, Scores
@@ -91,20 +91,12 @@ def environments_for(
 
 def _play(policy: "Policy", copies: Environments, seeds: range, settings: State) -> GameScore:
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
-    with tqdm(
-        total=len(seeds),
-        desc=copies.task.name,
-        unit="episode",
-        delay=2,
-        leave=False,
-        miniters=0,
-        mininterval=1,
-    ) as progress:
+    with progress(copies.task.name, "episode", total=len(seeds), leave=False) as bar:
         for step in rollout(policy, copies, seeds, settings):
             playing = step.episode >= 0
             returns[step.episode[playing]] += step.reward[playing]
             lengths[step.episode[playing]] += 1
-            progress.update(int(step.done.sum()))
+            bar.update(int(step.done.sum()))
     target = settings.get("target_return")
     return GameScore(
         copies.task.name,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 from etils import epath
-from tqdm import tqdm
+from tf_dt.progress import progress
 
 from tf_dt.data.source import Episode, Remark, Shard
 from tf_dt.errors import InputError
@@ -201,7 +201,7 @@ def cache_folder() -> Path:
 
 def _take_survey(shards: Sequence[Shard]) -> Survey:
     survey = Survey()
-    for number, shard in enumerate(tqdm(shards, "Indexing", unit="shard", delay=2, leave=False)):
+    for number, shard in enumerate(progress("Indexing", "shard", shards, leave=False)):
         position = 0
         for item in shard.read():
             if isinstance(item, Remark):

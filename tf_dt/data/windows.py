@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from optree import tree_map
-from tqdm import tqdm
+from tf_dt.progress import progress
 
 from tf_dt.data.augment import CropRotate
 from tf_dt.data.episodes import Episodes
@@ -41,8 +41,8 @@ def window_batches(
 
     if episodes.steps * step_bytes(episodes.spec) <= memory_budget:
         everything = StepPool(episodes.spec, spec, episodes.steps)
-        progress = tqdm(episodes, "Loading", unit="episode", delay=2, leave=False)
-        for episode, weight in zip(progress, episodes.table["weight"], strict=True):
+        loading = progress("Loading", "episode", episodes, leave=False)
+        for episode, weight in zip(loading, episodes.table["weight"], strict=True):
             everything.add(Span.whole(episode, spec, weight))
         return lambda: (everything.sample(batch_size, random) for random in draws())
 

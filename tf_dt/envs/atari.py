@@ -3,7 +3,7 @@
 from typing import Any
 
 import ale_py
-import gymnasium
+import cv2
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
@@ -22,12 +22,7 @@ class AtariEnvironments(Environments):
         self._noop_max = protocol.noop_max
         self._max_steps = protocol.max_steps or MAX_STEPS
         self._steps = np.zeros(count, int)
-        self.description = (
-            f"ale-py {ale_py.__version__}, frame skip {FRAME_SKIP}, "
-            f"sticky actions {protocol.sticky_actions:g}, "
-            f"{f'1 to {protocol.noop_max}' if protocol.noop_max else 'no'} no-ops, all lives, "
-            f"at most {self._max_steps:,} steps, unclipped rewards"
-        )
+        self.description = _describe(protocol)
         self._games = AtariVectorEnv(
             atari.ROMS[game],
             count,
@@ -64,16 +59,43 @@ class AtariEnvironments(Environments):
         )
 
 
-def single_game(game: str, protocol: Protocol) -> gymnasium.Env:
-    """One copy that shows the same pixels, slower but with its RAM in reach of a teacher."""
-    emulator = ale_py.AtariEnv(
-        atari.ROMS[atari.game_task(game).name],
-        obs_type="grayscale",
-        frameskip=1,
-        full_action_space=True,
-        repeat_action_probability=protocol.sticky_actions,
+class OpenGame(Environments):
+    """One copy that shows the same pixels, with its `emulator` in reach: the pool hides its RAM."""
+
+    count, observation = 1, atari.FRAME
+
+    def __init__(self, game: str, protocol: Protocol) -> None:
+        self.task, self._protocol = atari.game_task(game), protocol
+        self.description = _describe(protocol)
+
+    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        protocol, seed = self._protocol, int(seeds[0])
+        self.emulator = atari.load_emulator(self.task.name, protocol.sticky_actions, seed)
+        self.emulator.reset_game()
+        self._steps_left = protocol.max_steps or MAX_STEPS
+        if protocol.noop_max:
+            for _ in range(np.random.default_rng(seed).integers(1, protocol.noop_max + 1)):
+                self.emulator.act(0)
+        return _shrink(self.emulator.getScreenGrayscale())
+
+    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        emulator, button = self.emulator, int(action[0])
+        reward = sum(emulator.act(button) for _ in range(FRAME_SKIP - 1))
+        before = emulator.getScreenGrayscale()
+        reward += emulator.act(button)
+        self._steps_left -= 1
+        frame = _shrink(np.maximum(before, emulator.getScreenGrayscale()))
+        return frame, np.array([reward]), np.array([emulator.game_over()]), np.array([not self._steps_left])
+
+
+def _shrink(screen: np.ndarray) -> np.ndarray:
+    return cv2.resize(screen, atari.FRAME.shape[:2], interpolation=cv2.INTER_AREA)[None, ..., None]
+
+
+def _describe(protocol: Protocol) -> str:
+    noops = f"1 to {protocol.noop_max} no-ops" if protocol.noop_max else "no no-ops"
+    return (
+        f"ale-py {ale_py.__version__}, frame skip {FRAME_SKIP}, "
+        f"sticky actions {protocol.sticky_actions:g}, {noops}, all lives, "
+        f"at most {protocol.max_steps or MAX_STEPS:,} steps, unclipped rewards"
     )
-    preprocessed = gymnasium.wrappers.AtariPreprocessing(
-        emulator, protocol.noop_max, FRAME_SKIP, grayscale_newaxis=True
-    )
-    return gymnasium.wrappers.TimeLimit(preprocessed, protocol.max_steps or MAX_STEPS)

@@ -16,18 +16,15 @@ from tf_dt.specs import ActionSpec, ArraySpec, Task, map_observation
 class GymEnvironments(Environments):
     """Copies of a Gymnasium environment, stepped one after another."""
 
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], count: int, task: Task | None = None
-    ) -> None:
+    def __init__(self, make: Callable[[], gymnasium.Env], count: int) -> None:
         self._copies = gymnasium.vector.SyncVectorEnv([make] * count)
-        self.count, self.first = count, self._copies.envs[0]
-        self.task = task or _task_of(self.first)
-        self._copies.reset(seed=0)  # A partial reset needs a full one before it.
+        first = self._copies.envs[0]
+        self.count, self.task = count, _task_of(first)
         self.observation = map_observation(
             lambda x: ArraySpec.of(x.shape[1:], x.dtype), _arrays(self._copies.reset(seed=0)[0])
         )
-        libraries = ["gymnasium"] + ["mujoco"] * hasattr(self.first.unwrapped, "model")
-        limit = self.first.spec and self.first.spec.max_episode_steps
+        libraries = ["gymnasium"] + ["mujoco"] * ("mujoco" in type(first.unwrapped).__module__)
+        limit = first.spec and first.spec.max_episode_steps
         self.description = ", ".join(
             [self.task.environment or self.task.name]
             + [f"{name} {importlib.metadata.version(name)}" for name in libraries]

@@ -53,7 +53,7 @@ class Categorical(Field):
         self.table = self.add_weight((classes, width), EMBEDDING_INITIALIZER, name="table")
 
     def call(self, value: Tensor) -> Tensor:
-        return look_up(self.table, self.encode(value))
+        return ops.cast(look_up(self.table, self.encode(value)), self.compute_dtype)
 
     def measure(self, prediction: Tensor, value: Tensor) -> dict[str, Tensor]:
         label = self.encode(value)

@@ -79,7 +79,8 @@ class Block(keras.layers.Layer):
             bias, tokens = _take(bias, read, axis=2), len(read)
 
         queries = self._heads(self.query(normed), tokens) / math.sqrt(self.width // self.heads)
-        attention = ops.softmax(ops.einsum("bhqd,bhkd->bhqk", queries, keys) + bias)
+        scores = ops.einsum("bhqd,bhkd->bhqk", queries, keys) + bias
+        attention = ops.softmax(scores) if scores.shape[-1] > 1 else ops.ones_like(scores)
         mixed = ops.matmul(self.attention_dropout(attention, training=training), values)
         mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
         stream += self.dropout(self.projection(mixed), training=training)

@@ -37,11 +37,13 @@ class WindowModel(keras.Model):
 
     def compile(self, optimizer: Any = "adam", *, jit_compile: Any = "auto", **kwargs: Any) -> None:
         """As in Keras, except that `jit_compile="auto"` also compiles on a CPU."""
+        self._compile_update = False
         if jit_compile == "auto":
-            one_device = not ON_TENSORFLOW or self.distribute_strategy.num_replicas_in_sync == 1
-            jit_compile = (
-                one_device and not kwargs.get("run_eagerly") and xla_is_fastest(self.compute_dtype)
-            )
+            one_device = not ON_TENSORFLOW or self._distribute_strategy is None
+            may_compile = one_device and not kwargs.get("run_eagerly")
+            jit_compile = may_compile and xla_is_fastest(self)
+            # Where the passes are faster without XLA, the optimizer's many small ops still fuse.
+            self._compile_update = may_compile and not jit_compile
         super().compile(optimizer, jit_compile=jit_compile, **kwargs)
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
@@ -53,7 +55,7 @@ class WindowModel(keras.Model):
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         _require_steps(x, kwargs, "steps_per_epoch")
         _require_steps(kwargs.get("validation_data"), kwargs, "validation_steps")
-        return super().fit(x, **kwargs)
+        return super().fit(x, **{"shuffle": False} | kwargs)  # Windows come shuffled.
 
     def evaluate(self, x: Any = None, **kwargs: Any) -> Any:
         _require_steps(x, kwargs, "steps")
@@ -91,7 +93,11 @@ class WindowModel(keras.Model):
         gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, weights)]
         if self.optimizer.global_clipnorm or self.optimizer.clipnorm or self.optimizer.clipvalue:
             gradients = _gather_on_first_replica(gradients)
-        self.optimizer.apply(gradients, weights)
+
+        def update(gradients: list[Tensor]) -> None:
+            self.optimizer.apply(gradients, weights)
+
+        (tf.function(update, jit_compile=True) if self._compile_update else update)(gradients)
         return self.get_metrics_result()
 
     def get_build_config(self) -> None:

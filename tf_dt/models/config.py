@@ -84,8 +84,8 @@ class SequenceConfig(Settings, frozen=True):
             raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
         if self.return_range and self.return_range[0] >= self.return_range[1]:
             raise ValueError(f"return_range must be [lowest, highest], got {self.return_range}")
-        if self.frame_differences and (self.frame_stack < 2 or self.tokenizer != "conv"):
-            raise ValueError("frame_differences needs the conv tokenizer and a frame_stack above 1")
+        if self.frame_differences and self.frame_stack < 2:
+            raise ValueError("frame_differences needs a frame_stack above 1")
         return self
 
     @property

@@ -22,9 +22,12 @@ def best_precision(width: int) -> str:
     return "mixed_bfloat16" if gains else "float32"
 
 
-def xla_is_fastest(compute_dtype: str) -> bool:
-    """On a CPU only TensorFlow's oneDNN kernels, which XLA bypasses, are fast in bfloat16."""
-    return keras.backend.backend() == "jax" or has_accelerator() or compute_dtype == "float32"
+def xla_is_fastest(model: keras.Model) -> bool:
+    """On a CPU, XLA bypasses the oneDNN kernels that make bfloat16 and convolutions fast."""
+    if keras.backend.backend() == "jax" or has_accelerator():
+        return True
+    convolves = any(weight.ndim == 4 for weight in model.trainable_weights)
+    return model.compute_dtype == "float32" and not convolves
 
 
 def has_accelerator() -> bool:

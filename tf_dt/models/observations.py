@@ -8,13 +8,7 @@ import numpy as np
 from keras import ops
 
 from tf_dt.errors import InputError
-from tf_dt.layers.tokenizers import (
-    ConvTokenizer,
-    FrameTokenizer,
-    PatchTokenizer,
-    VectorTokenizer,
-    stack_frames,
-)
+from tf_dt.layers.tokenizers import ConvTokenizer, PatchTokenizer, VectorTokenizer
 from tf_dt.models.config import SequenceConfig
 from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, observation_items
 
@@ -44,19 +38,15 @@ class ObservationTokens(keras.layers.Layer):
     def call(self, observation: Any) -> Tensor:
         """`[batch, history + steps, ...]` to `[batch, steps, size, width]`."""
         parts = observation_items(observation)
-        steps = next(iter(parts.values())).shape[1] - self.history
-        stacks = [stack_frames(parts[key], self.history + 1) for key in self.image_keys]
-        inputs = [ops.reshape(stack, (-1, *stack.shape[2:])) for stack in stacks]
+        inputs = [parts[key] for key in self.image_keys]
         if self.vector_sizes:
             vectors = [
-                ops.reshape(ops.cast(parts[key][:, self.history :], "float32"), (-1, size))
+                ops.reshape(ops.cast(parts[key], "float32"), (-1, parts[key].shape[1], size))
                 for key, size in self.vector_sizes.items()
             ]
-            inputs.append(ops.concatenate(vectors, axis=1))
-        tokens = ops.concatenate(
-            [tokenize(x) for tokenize, x in zip(self.tokenizers, inputs, strict=True)], axis=1
-        )
-        return ops.reshape(tokens, (-1, steps, *tokens.shape[1:]))
+            inputs.append(ops.concatenate(vectors, axis=2)[:, self.history :])
+        tokens = [tokenize(x) for tokenize, x in zip(self.tokenizers, inputs, strict=True)]
+        return ops.concatenate(tokens, axis=2)
 
     def standardise(self, mean: Any, deviation: Any) -> None:
         """Sets the statistics of the features, in the order of `vector_sizes`."""
@@ -70,14 +60,15 @@ class ObservationTokens(keras.layers.Layer):
         # A feature that never moved in the data must not explode when it moves in play.
         vector.deviation.assign(np.where(np.less(deviation, 1e-6), 1, deviation).astype(np.float32))
 
-    def _frame_tokenizer(self, frame: ArraySpec, config: SequenceConfig) -> FrameTokenizer:
-        height, width, channels = frame.shape
-        shared = {"grid": config.grid, "width": config.width, "dtype": self.dtype_policy}
-        # A grid world's few cells are too small to convolve, and make one linear token.
-        if config.tokenizer == "patches" or min(height, width) < ConvTokenizer.SMALLEST_FRAME:
-            if height % config.grid or width % config.grid:
-                raise InputError(
-                    f"{frame} frames do not cut into {config.grid}×{config.grid} patches."
-                )
+    def _frame_tokenizer(self, frame: ArraySpec, config: SequenceConfig) -> PatchTokenizer:
+        shared: dict[str, Any] = {
+            "grid": config.grid,
+            "width": config.width,
+            "stack": config.frame_stack,
+            "differences": config.frame_differences,
+            "dtype": self.dtype_policy,
+        }
+        # A grid world's few cells are too small to convolve.
+        if config.tokenizer == "patches" or min(frame.shape[:2]) < ConvTokenizer.SMALLEST_FRAME:
             return PatchTokenizer(**shared)
-        return ConvTokenizer(config.channels, channels * config.frame_differences, **shared)
+        return ConvTokenizer(config.channels, **shared)

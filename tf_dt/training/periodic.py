@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
-from tqdm import tqdm
+from tf_dt.progress import progress
 
 from tf_dt.errors import InputError
 
@@ -49,9 +49,7 @@ class Progress(Periodic):
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
-        self._bar = tqdm(
-            desc="Training", total=self.steps, initial=self.step, unit="step", mininterval=1
-        )
+        self._bar = progress("Training", "step", total=self.steps, initial=self.step)
 
     def fire(self, logs: Mapping[str, float]) -> None:
         if not math.isfinite(logs["loss"]):
