@@ -1,4 +1,4 @@
-"""Plain descriptions of observations, actions, tasks and windows. All survive a trip through JSON."""
+"""Plain descriptions of observations, actions, tasks and windows. All can be stored as JSON."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

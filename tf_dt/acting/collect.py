@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import joblib
 from pydantic import Field
-from tf_dt.progress import progress
 
 from tf_dt.acting.behaviours import (
     Behaviour,
@@ -26,6 +25,7 @@ from tf_dt.envs.atari import OpenGame
 from tf_dt.envs.base import Environments, Protocol
 from tf_dt.envs.registry import Environment, atari_game, make_environments, refuse_imports
 from tf_dt.errors import InputError
+from tf_dt.progress import progress
 from tf_dt.settings import Settings, read_toml
 from tf_dt.specs import map_observation
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tf_dt.progress import progress
 
 from tf_dt.acting.rollout import State, rollout
 from tf_dt.acting.scores import GameScore, Scores
 from tf_dt.envs.base import Environments, Protocol
 from tf_dt.envs.registry import Environment, make_environments, refuse_imports
 from tf_dt.errors import InputError
+from tf_dt.progress import progress
 
 if TYPE_CHECKING:
     from tf_dt.acting.policy import Policy
@@ -38,7 +38,7 @@ def evaluate(
     """
     if min(episodes, batch_size) < 1:
         raise InputError(
-            f"Expected at least 1 episode, in batches of at least 1, got {episodes} and {batch_size}."
+            f"episodes and batch_size must be at least 1, got {episodes} and {batch_size}."
         )
     rules, seeds = Protocol.parse(protocol, origin="evaluate"), range(seed, seed + episodes)
     chosen = environments_for(policy, environments)

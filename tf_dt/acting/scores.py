@@ -1,7 +1,7 @@
 """Scores: raw, normalised and aggregated over games, with intervals and their protocol."""
 
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -90,37 +90,38 @@ class Scores:
         }
 
     def __str__(self) -> str:
-        width = max(map(len, ["Game", *self.games]))
-        lines = [f"{'Game':{width}}  {'Raw score':>10}  {'95% interval':>20}  Normalised  Episodes"]
+        return "\n".join([*self._table(), "", *self._aggregates(), *self._conditions()])
+
+    def _table(self) -> Iterator[str]:
+        row = "{:" + str(max(map(len, ["Game", *self.games]))) + "}  {:>10}  {:>20}  {:>10}  {:>8}"
+        yield row.format("Game", "Raw score", "95% interval", "Normalised", "Episodes")
         for name, game in self.summary["games"].items():
             normalised = "-" if game["normalised"] is None else f"{game['normalised']:.0%}"
             interval = _span(game["interval"], ",.1f")
-            lines.append(
-                f"{name:{width}}  {game['mean']:10,.1f}  {interval:>20}  {normalised:>10}  {len(game['returns']):8}"
+            yield row.format(
+                name, f"{game['mean']:,.1f}", interval, normalised, len(game["returns"])
             )
-        lines.append("")
+
+    def _aggregates(self) -> Iterator[str]:
         for scale, aggregate in self.summary["aggregates"].items():
-            lines.append(f"Normalised: {SCALES[scale]}")
             if len(self.games) > 1:
                 iqm, median = (
-                    f"{aggregate[key]['value']:.0%} ({_span(aggregate[key]['interval'], '.0%')})"
-                    for key in ("iqm", "median")
+                    f"{estimate['value']:.0%} ({_span(estimate['interval'], '.0%')})"
+                    for estimate in (aggregate["iqm"], aggregate["median"])
                 )
-                lines.append(
-                    f"Over {aggregate['games']} of {len(self.games)} games: IQM {iqm}, median {median}"
-                )
+                count = f"{aggregate['games']} of {len(self.games)}"
+                yield f"Over {count} games: IQM {iqm}, median {median}"
+            yield f"Normalised: {SCALES[scale]}"
+
+    def _conditions(self) -> Iterator[str]:
         units = "clipped" if self.policy["clips_rewards"] else "raw"
         for name, game in self.games.items():
             if game.target_return is not None:
-                lines.append(
-                    f"Target return for {name}: {game.target_return:,.6g}, in {units} rewards"
-                )
-        protocols = (
-            f"{g.protocol}, seeds {g.seeds[0]} to {g.seeds[-1]}" for g in self.games.values()
-        )
+                yield f"Target return for {name}: {game.target_return:,.6g}, in {units} rewards"
         jpeg = ", frames through JPEG" * self.policy["jpeg"]
-        return "\n".join(
-            lines + [f"Protocol: {protocol}{jpeg}" for protocol in dict.fromkeys(protocols)]
+        yield from dict.fromkeys(
+            f"Protocol: {game.protocol}{jpeg}, seeds {game.seeds[0]} to {game.seeds[-1]}"
+            for game in self.games.values()
         )
 
 

@@ -23,7 +23,7 @@ class Audit:
         data = self.summary
         dropped = "".join(f" + {count:,} dropped ({why})" for why, count in data["dropped"].items())
         lines = [
-            f"Episodes     {data['episodes']:,} ({data['terminal_episodes']:,} terminal, the rest cut short)",
+            f"Episodes     {data['episodes']:,}, of which {data['terminal_episodes']:,} terminal",
             f"Steps        {data['steps']:,}",
             f"Rows read    {data['rows_read']:,} = {data['steps']:,} kept{dropped}",
             f"Reward sum   {data['reward_sum']:,.2f}",
@@ -37,7 +37,8 @@ class Audit:
             )
             lines += [
                 "",
-                f"{name}: {task['episodes']:,} episodes, {task['steps']:,} steps, mean sum of {units} {task['mean_return']:,.6g}",
+                f"{name}: {task['episodes']:,} episodes, {task['steps']:,} steps, "
+                f"mean sum of {units} {task['mean_return']:,.6g}",
                 f"  {percentiles}",
                 *_draw_histogram(**task["histogram"], line=task["top_10_percent_from"]),
             ]

@@ -256,9 +256,11 @@ def _action_space(survey: Survey, tasks: Sequence[Task]) -> ActionSpec:
     assert survey.action is not None
     if survey.action.dtype == "int32":
         size = int(seen.high[0]) + 1
-        if space and (space.names and not all(task.action for task in tasks) or size > space.size):
-            name = next((task.name for task in tasks if not task.action), "Some data")
-            raise InputError(f"{name} does not declare the actions that {declared[space]} has.")
+        silent = [task.name for task in tasks if not task.action]
+        if space and silent and (space.names or size > space.size):
+            raise InputError(
+                f"{silent[0]} does not declare the actions that {declared[space]} has."
+            )
         return space or ActionSpec(size, discrete=True)
     if space and space.low and np.isfinite([space.low, space.high]).all():
         return space

@@ -41,7 +41,9 @@ def load_episodes(
         if survey.faults and not allow_faults:
             raise InputError(next(iter(survey.faults.values())))
         parts.append(Episodes.of(shards, survey))
-    return parts[0] if len(parts) == 1 else mix(parts)
+    episodes = parts[0] if len(parts) == 1 else mix(parts)
+    _ = episodes.spec  # Refuses tasks whose actions differ, now rather than at first use.
+    return episodes
 
 
 def _is_list_of_paths(source: Any) -> bool:

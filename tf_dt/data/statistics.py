@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 from etils import epath
-from tf_dt.progress import progress
 
 from tf_dt.data.source import Episode, Remark, Shard
 from tf_dt.errors import InputError
+from tf_dt.progress import progress
 from tf_dt.specs import (
     ArraySpec,
     ObservationSpec,

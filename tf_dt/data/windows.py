@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from optree import tree_map
-from tf_dt.progress import progress
 
 from tf_dt.data.augment import CropRotate
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.pool import Span, StepPool, step_bytes
 from tf_dt.data.streaming import pool_capacity, stream_pools
 from tf_dt.errors import InputError
+from tf_dt.progress import progress
 from tf_dt.specs import Window, WindowSpec, blank_window, map_observation
 
 if TYPE_CHECKING:

@@ -85,7 +85,12 @@ class OpenGame(Environments):
         reward += emulator.act(button)
         self._steps_left -= 1
         frame = _shrink(np.maximum(before, emulator.getScreenGrayscale()))
-        return frame, np.array([reward]), np.array([emulator.game_over()]), np.array([not self._steps_left])
+        return (
+            frame,
+            np.array([reward]),
+            np.array([emulator.game_over()]),
+            np.array([not self._steps_left]),
+        )
 
 
 def _shrink(screen: np.ndarray) -> np.ndarray:

@@ -70,6 +70,15 @@ class TrainingSettings(Settings, frozen=True):
     evaluation_episodes: PositiveInt = 8
 
 
+_TABLES: dict[str, type[Settings]] = {
+    "data": DataSettings,
+    "model": SequenceConfig,
+    "optimizer": OptimizerSettings,
+    "training": TrainingSettings,
+    "augment": CropRotate,
+}
+
+
 class Inputs(Settings, frozen=True):
     """The settings that are needed before the data is known. The other tables depend on it."""
 
@@ -81,6 +90,14 @@ class Inputs(Settings, frozen=True):
     optimizer: Any = None
     training: Any = None
     augment: Any = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_keys_without_their_table(cls, values: Any) -> Any:
+        for table, settings in _TABLES.items():
+            for key in settings.model_fields.keys() & values:
+                raise InputError(f"Unknown setting '{key}'. Did you mean '{table}.{key}'?")
+        return values
 
 
 class RunConfig(Inputs, frozen=True):

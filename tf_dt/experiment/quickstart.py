@@ -18,12 +18,13 @@ NOOP_MAX = 30
 
 
 def quickstart(out: str | PathLike[str]) -> Scores:
-    """Leaves `data/`, `run/`, `scores.json` and `play.gif` in `out`. If stopped, it continues."""
-    folder = Run.at(out).folder
-    data, run, gif = folder / "data", Run(folder / "run"), folder / "play.gif"
+    """Makes `out` a run folder that also holds `data/` and `play.gif`. If stopped, it continues."""
+    run = Run.at(out)
+    data, gif = run.folder / "data", run.folder / "play.gif"
     if gif.exists():
         raise InputError(f"{out} holds a finished quickstart. Choose a new folder.")
     if not data.exists():
+        run.refuse_overwriting()
         collect(RECIPE, data)
     if not run.policy.exists():
         train(PRESET, run.folder, data={"sources": [str(data)]})

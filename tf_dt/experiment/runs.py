@@ -63,13 +63,12 @@ class Run:
         return self.folder / "tensorboard"
 
     def refuse_overwriting(self) -> None:
+        """Admits an unfinished run, or a folder with nothing in it but the run's `data`."""
         if self.policy.exists():
             raise InputError(f"{self.folder} holds a finished run. Choose a new folder.")
         if self.config.exists():
             self.read_config()
-        elif self.folder.is_file() or any(
-            not p.name.startswith(".") for p in self.folder.glob("*")
-        ):
+        elif self.folder.is_file() or {p.name for p in self.folder.glob("[!.]*")} - {"data"}:
             raise InputError(f"{self.folder} exists and is not a run. Choose a new folder.")
 
     @contextlib.contextmanager
@@ -84,12 +83,12 @@ class Run:
             self.refuse_overwriting()
             wanted = {"format_version": FORMAT_VERSION, **config}
             # Without a checkpoint there is nothing to continue, and nothing to lose.
-            if self.config.exists() and any(self.checkpoints.glob("[0-9]*")):
-                if changes := _differences(self.read_config(), wanted):
-                    raise InputError(
-                        f"{self.folder} is an unfinished run with other settings: "
-                        f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
-                    )
+            resuming = self.config.exists() and any(self.checkpoints.glob("[0-9]*"))
+            if resuming and (changes := _differences(self.read_config(), wanted)):
+                raise InputError(
+                    f"{self.folder} is an unfinished run with other settings: "
+                    f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
+                )
             _write_json(self.config, wanted)
             yield
 

@@ -29,9 +29,13 @@ class PatchTokenizer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.grid, self.size, self.width = grid, grid**2, width
         self.stack, self.differences = stack, differences
-        self.projection = keras.layers.Dense(width, kernel_initializer="lecun_normal", dtype=self.dtype_policy)
+        self.projection = keras.layers.Dense(
+            width, kernel_initializer="lecun_normal", dtype=self.dtype_policy
+        )
         if self.size > 1:
-            self.positions = self.add_weight((self.size, width), EMBEDDING_INITIALIZER, name="positions")
+            self.positions = self.add_weight(
+                (self.size, width), EMBEDDING_INITIALIZER, name="positions"
+            )
 
     def call(self, frames: Tensor) -> Tensor:
         cells = self.cells(frames)
@@ -43,7 +47,9 @@ class PatchTokenizer(keras.layers.Layer):
         """What each token is a linear map of: `[batch × steps, grid, grid, features]`."""
         height, width = frames.shape[2:4]
         if height % self.grid or width % self.grid:
-            raise InputError(f"{height}×{width} frames do not cut into {self.grid}×{self.grid} patches.")
+            raise InputError(
+                f"{height}×{width} frames do not cut into {self.grid}×{self.grid} patches."
+            )
         return self.stacked_patches(frames, height // self.grid, width // self.grid)
 
     def stacked_patches(self, frames: Tensor, height: int, width: int) -> Tensor:
@@ -53,13 +59,19 @@ class PatchTokenizer(keras.layers.Layer):
         """
         time, rows, columns = frames.shape[1], frames.shape[2] // height, frames.shape[3] // width
         line = width * frames.shape[4]
-        cut = ops.reshape(frames[:, :, : rows * height, : columns * width], (-1, height, columns, line))
-        patches = ops.reshape(ops.transpose(cut, (0, 2, 1, 3)), (-1, time, rows, columns, height * line))
+        cut = ops.reshape(
+            frames[:, :, : rows * height, : columns * width], (-1, height, columns, line)
+        )
+        patches = ops.reshape(
+            ops.transpose(cut, (0, 2, 1, 3)), (-1, time, rows, columns, height * line)
+        )
         patches = ops.cast(patches, self.compute_dtype) * (1 / 255)
         stack = [patches[:, first : first + time - self.stack + 1] for first in range(self.stack)]
         if self.differences:
             stack[:-1] = [MOTION_GAIN * (new - old) for old, new in itertools.pairwise(stack)]
-        return ops.reshape(ops.concatenate(stack, -1), (-1, rows, columns, self.stack * height * line))
+        return ops.reshape(
+            ops.concatenate(stack, -1), (-1, rows, columns, self.stack * height * line)
+        )
 
 
 class ConvTokenizer(PatchTokenizer):
@@ -76,7 +88,14 @@ class ConvTokenizer(PatchTokenizer):
         # The first convolution, 8×8 at stride 4, is here a 2×2 one over 4×4 patches: the same
         # function, with enough channels for a processor's vector units.
         self.convolutions = [
-            keras.layers.Conv2D(count, kernel, stride, activation="relu", kernel_initializer="he_uniform", dtype=self.dtype_policy)
+            keras.layers.Conv2D(
+                count,
+                kernel,
+                stride,
+                activation="relu",
+                kernel_initializer="he_uniform",
+                dtype=self.dtype_policy,
+            )
             for count, (kernel, stride) in zip(channels, [(2, 1), (4, 2), (3, 1)], strict=True)
         ]
 
@@ -93,7 +112,9 @@ class ConvTokenizer(PatchTokenizer):
         stride = side // self.grid
         span = (self.grid - 1) * stride + 1
         offsets = itertools.product(range(side - span + 1), repeat=2)
-        return ops.concatenate([features[:, y : y + span : stride, x : x + span : stride] for y, x in offsets], -1)
+        return ops.concatenate(
+            [features[:, y : y + span : stride, x : x + span : stride] for y, x in offsets], -1
+        )
 
 
 class VectorTokenizer(keras.layers.Layer):
@@ -107,7 +128,9 @@ class VectorTokenizer(keras.layers.Layer):
             self.add_weight((features,), start, name=name, trainable=False, autocast=False)
             for name, start in [("mean", "zeros"), ("deviation", "ones")]
         )
-        self.projection = keras.layers.Dense(width, kernel_initializer=EMBEDDING_INITIALIZER, dtype=self.dtype_policy)
+        self.projection = keras.layers.Dense(
+            width, kernel_initializer=EMBEDDING_INITIALIZER, dtype=self.dtype_policy
+        )
 
     def call(self, features: Tensor) -> Tensor:
         return self.projection((features - self.mean) / self.deviation)[:, :, None]

@@ -16,7 +16,7 @@ if ON_TENSORFLOW:
 
 
 class Term(NamedTuple):
-    """An unreduced loss or metric. It counts where `mask` is true, and `weight` times in the loss."""
+    """An unreduced loss or metric. It counts where `mask` is true; a metric has `weight` 0."""
 
     values: Tensor
     mask: Tensor
@@ -104,7 +104,7 @@ class WindowModel(keras.Model):
         """Every weight exists once the constructor returns, so there is nothing to build later."""
 
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        """Under a strategy Keras would build by averaging a batch, integers and all, and drop it."""
+        """Under a strategy, Keras would build by averaging a batch of integers, and drop it."""
 
 
 def _sum_over_replicas(value: Any) -> Any:

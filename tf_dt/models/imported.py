@@ -122,7 +122,7 @@ def _hugging_face(folder: Path, settings: Mapping[str, Any]) -> SequenceModel:
         or stored.get("layer_norm_epsilon", 1e-5) != 1e-5
     ):
         raise InputError(
-            f"{folder} changes GPT-2's attention scaling or layer norm epsilon, which is not supported."
+            f"{folder} changes GPT-2's attention scaling or norm epsilon, which is not supported."
         )
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     sizes = {

@@ -228,7 +228,7 @@ class SequenceModel(WindowModel):
         valid = ops.cast(window.get("valid", ops.ones_like(kept["return_to_go"])), "bool")
         if self.config.position_embedding and valid.shape[1] > self.window_spec.length:
             raise InputError(
-                f"The window has {valid.shape[1]} steps, but this model's hold {self.window_spec.length}."
+                f"Expected at most {self.window_spec.length} steps, got {valid.shape[1]}."
             )
         return blank_padding(kept, valid) | {"valid": valid}
 

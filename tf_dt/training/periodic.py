@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
-from tf_dt.progress import progress
 
 from tf_dt.errors import InputError
+from tf_dt.progress import progress
 
 
 class Periodic(keras.callbacks.Callback):

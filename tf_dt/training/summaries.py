@@ -56,7 +56,7 @@ class LogMetrics(Summaries):
 
 
 class LogValidation(Summaries):
-    """The same metrics on held-out windows. It resets the model's, so list it after `LogMetrics`."""
+    """The same metrics on held-out windows. It resets them, so list it after `LogMetrics`."""
 
     def __init__(self, folder: str | PathLike[str], every: int, windows: tf.data.Dataset) -> None:
         super().__init__(folder, every)

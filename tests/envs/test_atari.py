@@ -1,0 +1,49 @@
+import ale_py
+import gymnasium
+import numpy as np
+import pytest
+
+from tf_dt import atari
+from tf_dt.envs.atari import AtariEnvironments, OpenGame
+from tf_dt.envs.base import Protocol
+
+ONE, SEED = np.array([True]), np.array([0])
+
+
+@pytest.mark.parametrize("game", ["Breakout", "Asterix"])
+def test_both_emulators_give_dopamines_pixels_and_raw_rewards(game):
+    """Gymnasium's wrapper is Dopamine's preprocessing."""
+    emulator = ale_py.AtariEnv(
+        atari.ROMS[game],
+        obs_type="grayscale",
+        frameskip=1,
+        repeat_action_probability=0.0,
+        full_action_space=True,
+    )
+    reference = gymnasium.wrappers.AtariPreprocessing(emulator, noop_max=0, grayscale_newaxis=True)
+    ours = [AtariEnvironments(game, 1, Protocol()), OpenGame(game, Protocol())]
+    frame, _ = reference.reset(seed=0)
+    for environment in ours:
+        np.testing.assert_array_equal(environment.reset(ONE, SEED)[0], frame)
+    total = 0
+    for action in np.random.default_rng(1).choice(atari.game_task(game).legal_actions, 120):
+        frame, reward, *_ = reference.step(action)
+        total += reward
+        for environment in ours:
+            frames, rewards, terminated, _ = environment.step(np.array([action]))
+            np.testing.assert_array_equal(frames[0], frame)
+            assert (rewards[0], terminated[0]) == (reward, False)
+    assert game == "Breakout" or total >= 50
+
+
+def test_every_episode_opens_with_at_least_one_noop():
+    games = AtariEnvironments("Pong", 8, Protocol(noop_max=2))
+    games.reset(np.ones(8, bool), np.arange(8))
+    frames = games._games.step(np.zeros(8, np.int32))[-1]["episode_frame_number"]
+    assert set(frames - 4) == {1, 2}
+
+
+def test_minimal_action_sets_are_those_that_the_data_was_logged_with():
+    assert atari.game_task("Breakout").legal_actions == (0, 1, 3, 4)
+    assert atari.game_task("Pong").legal_actions == (0, 1, 3, 4, 11, 12)
+    assert atari.game_task("UpNDown").legal_actions == (0, 1, 2, 5, 10, 13)

@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from tf_dt import cli
+from tf_dt.experiment import quickstart
+
+TINY = ["--set", "model.width=16", "--set", "model.layers=1"]
+
+
+def tf_dt(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "tf_dt", *arguments], capture_output=True, text=True
+    )
+
+
+def invoke(*arguments):
+    """In this process, which has TensorFlow loaded already."""
+    result = CliRunner().invoke(cli.app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, tf_dt.cli; print({'keras', 'numpy', 'tensorflow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    assert "quickstart" in tf_dt("--help").stdout
+
+
+def test_an_expected_error_is_one_line_without_tensorflows_noise(tmp_path):
+    result = tf_dt("train", "dt", "--data", "no/such.hdf5", "--out", tmp_path / "run")
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("Error: ") and "no/such.hdf5" in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_from_recipe_to_score(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "recipe.toml").write_text(
+        '[[play]]\nenvironment = "KeyToDoor-v0"\npolicy = "random"\nepisodes = 5'
+    )
+    invoke("collect", "recipe.toml", "--out", "a", "--workers", 1)
+    invoke("convert", "a", "--out", "b")
+    assert json.loads(invoke("inspect", "b", "--json"))["episodes"] == 5
+    invoke("train", "dt", "--data", "a", "b", "--out", "run", "--steps", 2, *TINY)
+    assert json.loads((tmp_path / "run/config.json").read_text())["data"]["sources"] == ["a", "b"]
+    invoke("export", "run", "--out", "saved")
+    scores = json.loads(invoke("evaluate", "run", "--episodes", 3, "--json"))
+    assert scores == json.loads((tmp_path / "run/scores.json").read_text())
+    assert scores == json.loads(
+        invoke("evaluate", "saved", "--env", "KeyToDoor-v0", "--episodes", 3, "--json")
+    )
+    assert len(scores["games"]["KeyToDoor-v0"]["returns"]) == 3
+
+    code = "import tf_dt, keras; print(keras.models.load_model('run/model.keras').config.width)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "16"
+
+
+def test_the_quickstart_at_a_small_size(tmp_path, monkeypatch):
+    (tmp_path / "recipe.toml").write_text(
+        '[[play]]\nenvironment = "Boxing"\npolicy = "teacher"\nepisodes = 1\nmax_steps = 50'
+    )
+    (tmp_path / "run.toml").write_text(
+        'preset = "multi_game_dt_small"\ntraining = { steps = 2, batch_size = 2 }'
+    )
+    for name, value in [
+        ("RECIPE", tmp_path / "recipe.toml"),
+        ("PRESET", tmp_path / "run.toml"),
+        ("EPISODES", 2),
+    ]:
+        monkeypatch.setattr(quickstart, name, value)
+    assert "1 to 30 no-ops" in invoke("quickstart", "--out", tmp_path / "out")
+    assert all(
+        (tmp_path / "out" / name).exists()
+        for name in ["play.gif", "scores.json", "tensorboard", "data"]
+    )
+    with pytest.raises(cli.InputError, match="finished"):
+        invoke("quickstart", "--out", tmp_path / "out")
+
+
+REAL_DATA = [
+    ("rl_unplugged/Asterix/run_1-00000-of-00001", 2, 1164, 57),
+    ("d4rl/hopper_medium-v2.hdf5", 2, 911, 2877.91),
+    ("d4rl/hopper_medium.hdf5", 2, 524, 1720.03),
+    ("d4rl/hopper_medium_replay-v1.hdf5", 2, 49, 48.25),
+    ("d4rl/hopper_random-v1.hdf5", 2, 50, 48.47),
+    ("d4rl/halfcheetah_medium-v2.hdf5", 2, 2000, 9549.50),
+    ("d4rl/halfcheetah_medium.hdf5", 2, 1898, 7972.60),
+    ("d4rl/halfcheetah_medium_replay-v1.hdf5", 2, 2000, -608.60),
+    ("d4rl/halfcheetah_random-v1.hdf5", 2, 2000, -599.36),
+    ("minari/D4RL/door/human-v2", 25, 6729, 20070.33),
+    ("d3rlpy/cartpole_v1.1.0.h5", 1582, 99866, 99866),
+    ("rlds_bridge/bridge_dataset/1.0.0", 25, 250, 0),
+    ("cs285/expert_data_Hopper-v4.pkl", 2, 2000, 7435.03),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "episodes", "steps", "reward_sum"), REAL_DATA)
+def test_real_data_is_counted_converted_and_trained_on(
+    shared, tmp_path, name, episodes, steps, reward_sum
+):
+    source = shared / "data" / name
+    invoke("convert", source, "--out", tmp_path / "rlds")
+    for path in (source, tmp_path / "rlds"):
+        summary = json.loads(invoke("inspect", path, "--json"))
+        found = [summary[key] for key in ("episodes", "steps", "reward_sum")]
+        np.testing.assert_allclose(found, [episodes, steps, reward_sum], atol=0.01, rtol=0)
+    invoke("train", "dt", "--data", source, "--out", tmp_path / "run", "--steps", 2)
+    assert (tmp_path / "run/policy/saved_model.pb").is_file()

@@ -1,0 +1,38 @@
+import keras
+import pytest
+
+import tf_dt
+from tests.builders import tiny_model
+
+
+def rates(optimizer, *steps):
+    found = []
+    for step in steps:
+        optimizer._iterations.assign(step)
+        found.append(float(optimizer.learning_rate))
+    return found
+
+
+def test_the_default_is_the_papers_lamb():
+    optimizer = tf_dt.make_optimizer()
+    assert isinstance(optimizer, keras.optimizers.Lamb) and optimizer.global_clipnorm == 1
+    assert rates(optimizer, 2000, 4000, 10**7) == pytest.approx([1.5e-4, 3e-4, 3e-4], rel=1e-3)
+
+
+def test_a_short_run_shortens_the_warm_up_and_decays_to_its_end():
+    optimizer = tf_dt.make_optimizer(steps=100, learning_rate=1.0, final_rate=0.1)
+    assert rates(optimizer, 10, 55, 100) == pytest.approx([1, 0.55, 0.1])
+
+
+def test_decay_can_spare_all_but_kernels():
+    model, _ = tiny_model("dt_atari")
+    optimizer = tf_dt.make_optimizer(
+        name="adamw", weight_decay=0.1, warmup_steps=0, decay_kernels_only=True
+    )
+    before = [weight.numpy() for weight in model.trainable_weights]
+    optimizer.apply([keras.ops.zeros_like(w) for w in before], model.trainable_weights)
+    assert {
+        w.name
+        for w, old in zip(model.trainable_weights, before, strict=True)
+        if (w.numpy() != old).any()
+    } == {"kernel"}
