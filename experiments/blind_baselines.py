@@ -22,6 +22,5 @@ for game in sys.argv[1:]:
     task = next(tf_dt.record(lambda *_: 0, game, 1, max_steps=1)).task
     constant = {task.action.names[a]: score(game, [a], 2) for a in task.legal_actions}
     best = max(constant, key=constant.get)
-    print(
-        f"{game}: random {score(game, task.legal_actions, 8):.1f}, always {best} {constant[best]:.1f}"
-    )
+    random_play = score(game, task.legal_actions, 8)
+    print(f"{game}: random {random_play:.1f}, always {best} {constant[best]:.1f}")

@@ -137,7 +137,7 @@ def export(run: Annotated[str, typer.Argument(help="A finished run.")], out: Out
 
 def main() -> None:
     filter_native_output()
-    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment, misc]
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     log = logging.getLogger("tf_dt")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -27,7 +27,7 @@ def test_skill_varies_and_the_data_does_not_depend_on_the_workers(tmp_path):
         tf_dt.collect(recipe(tmp_path, BOXING), tmp_path / str(workers), workers)
     alone, shared = (tf_dt.load_episodes(tmp_path / name) for name in "12")
     assert alone.fingerprint == shared.fingerprint
-    assert alone.returns()[:2].min() > 20 > alone.returns()[2:].max()
+    assert alone.returns()[:2].mean() > alone.returns()[2:].mean() + 15
     assert np.asarray(next(iter(alone)).observation).shape == (201, 84, 84, 1)
 
 

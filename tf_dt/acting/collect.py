@@ -45,12 +45,12 @@ class Play(Protocol, frozen=True):
     environment: str
     policy: str
     episodes: int = Field(ge=1, le=SEEDS_OF_A_PLAY)
-    epsilon: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.0,), min_length=1)
+    epsilon: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(default=(0.0,), min_length=1)
 
 
 class Recipe(Settings, frozen=True):
     play: tuple[Play, ...] = Field(min_length=1, max_length=1000)
-    seed: int = Field(0, ge=0, le=10**9)
+    seed: int = Field(default=0, ge=0, le=10**9)
 
 
 def collect(recipe: str | PathLike[str], out: str | PathLike[str], workers: int = -1) -> None:

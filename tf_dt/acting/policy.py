@@ -1,7 +1,7 @@
 """`Policy`: a model's play as two compiled graph functions, the same live or loaded."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +22,8 @@ class Policy:
         weights: What owns the functions' variables: the model, or the loaded SavedModel.
     """
 
-    initial_state_function: Callable[..., State]
-    act_function: Callable[..., State]
+    initial_state_function: tf.types.experimental.PolymorphicFunction
+    act_function: tf.types.experimental.PolymorphicFunction
     card: PolicyCard
     weights: Any
 

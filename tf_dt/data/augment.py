@@ -21,8 +21,8 @@ class CropRotate(Settings, frozen=True):
         permute_pixels: Shuffle all pixels.
     """
 
-    pad: int = Field(4, ge=0)
-    degrees: float = Field(3.0, ge=0, le=180)
+    pad: int = Field(default=4, ge=0)
+    degrees: float = Field(default=3.0, ge=0, le=180)
     flip_horizontal: bool = False
     flip_vertical: bool = False
     permute_channels: bool = False

@@ -79,7 +79,7 @@ def window_dataset(
     dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
     if augment is not None:
 
-        def augment_frames(frames: np.ndarray, number: np.int64) -> np.ndarray:
+        def augment_frames(frames: np.ndarray, number: int) -> np.ndarray:
             return augment(frames, np.random.default_rng([seed, _AUGMENTING, number]))
 
         def augment_window(number: tf.Tensor, window: Window) -> Window:

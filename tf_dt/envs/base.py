@@ -20,9 +20,9 @@ class Protocol(Settings, frozen=True):
         sticky_actions: The chance that an Atari frame repeats the action of the frame before.
     """
 
-    max_steps: int | None = Field(None, ge=1)
-    noop_max: int = Field(0, ge=0)
-    sticky_actions: float = Field(0.0, ge=0, le=1)
+    max_steps: int | None = Field(default=None, ge=1)
+    noop_max: int = Field(default=0, ge=0)
+    sticky_actions: float = Field(default=0.0, ge=0, le=1)
 
 
 class Environments(ABC):

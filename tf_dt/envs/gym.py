@@ -67,7 +67,7 @@ def _arrays(observation: Any) -> Any:
     if not isinstance(observation, Mapping):
         array = np.asarray(observation)
         return array.astype(ArraySpec.of(array.shape[1:], array.dtype).dtype, copy=False)
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, part in observation.items():
         if not (isinstance(part, tuple) and isinstance(part[0], str)):
             part = _arrays(part)

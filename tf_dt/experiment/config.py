@@ -26,10 +26,10 @@ class DataSettings(Settings, frozen=True):
     split: str | None = None
     observation_keys: tuple[str, ...] | None = None
     tasks: tuple[str, ...] = ()
-    uniform_fraction: float = Field(1.0, gt=0, le=1)
-    top_fraction: float = Field(1.0, gt=0, le=1)
+    uniform_fraction: float = Field(default=1.0, gt=0, le=1)
+    top_fraction: float = Field(default=1.0, gt=0, le=1)
     top_fraction_of: Literal["episodes", "steps"] = "episodes"
-    validation_fraction: float = Field(0.0, ge=0, lt=1)
+    validation_fraction: float = Field(default=0.0, ge=0, lt=1)
     balance_tasks: bool = False
     delay_rewards: bool = False
     memory_budget: ByteSize = ByteSize(DEFAULT_MEMORY_BUDGET)
@@ -66,7 +66,7 @@ class TrainingSettings(Settings, frozen=True):
     log_every: PositiveInt = 100
     checkpoint_every: PositiveInt = 1000
     validation_batches: PositiveInt = 10
-    evaluate_every: int = Field(0, ge=0)
+    evaluate_every: int = Field(default=0, ge=0)
     evaluation_episodes: PositiveInt = 8
 
 
@@ -83,7 +83,7 @@ class Inputs(Settings, frozen=True):
     """The settings that are needed before the data is known. The other tables depend on it."""
 
     preset: str
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     init: str | None = None
     data: DataSettings = DataSettings()
     model: Any = None

@@ -1,5 +1,6 @@
 """From a preset and data to a finished run."""
 
+import functools
 import logging
 from os import PathLike
 from typing import Any
@@ -70,43 +71,32 @@ def _fit(
     run: Run,
     start: int,
 ) -> None:
-    training, budget = config.training, config.data.memory_budget
-    shared = {"spec": model.window_spec, "batch_size": training.batch_size, "seed": config.seed}
+    training, board = config.training, run.tensorboard
+    windows = functools.partial(
+        Episodes.windows,
+        spec=model.window_spec,
+        batch_size=training.batch_size,
+        seed=config.seed,
+        memory_budget=config.data.memory_budget,
+    )
     callbacks = [
         Progress(training.steps),
         SaveCheckpoints(run.checkpoints, training.checkpoint_every),
-        LogMetrics(run.tensorboard, training.log_every, training.batch_size),
+        LogMetrics(board, training.log_every, training.batch_size),
     ]
     if validation:
         # Drawn once and kept, so that its episodes take no part of the budget during training.
-        batches = validation.windows(**shared, memory_budget=budget).take(
-            training.validation_batches
-        )
-        held_out = tf.data.Dataset.from_tensor_slices(
-            batches.batch(training.validation_batches).get_single_element()
-        )
-        del batches
+        drawn = next(iter(windows(validation).batch(training.validation_batches)))
         every = training.log_every * max(1, training.checkpoint_every // training.log_every)
-        callbacks.append(LogValidation(run.tensorboard, every, held_out))
-    windows = episodes.windows(**shared, augment=config.augment, start=start, memory_budget=budget)
-    if model.observation_tokens.image_keys:
-        example = next(windows.take(1).as_numpy_iterator())
-        callbacks.append(LogPictures(run.tensorboard, example, training.checkpoint_every))
+        callbacks.append(LogValidation(board, every, tf.data.Dataset.from_tensor_slices(drawn)))
     if training.evaluate_every:
         callbacks.append(
-            LogScores(
-                run.tensorboard,
-                every=training.evaluate_every,
-                episodes=training.evaluation_episodes,
-            )
+            LogScores(board, every=training.evaluate_every, episodes=training.evaluation_episodes)
         )
-    model.fit(
-        windows,
-        steps_per_epoch=training.steps - start,
-        callbacks=callbacks,
-        verbose=0,
-        shuffle=False,
-    )
+    batches = windows(episodes, augment=config.augment, start=start)
+    if model.observation_tokens.image_keys:
+        callbacks.append(LogPictures(board, next(iter(batches)), training.checkpoint_every))
+    model.fit(batches, steps_per_epoch=training.steps - start, callbacks=callbacks, verbose=0)
 
 
 def _report_clamping(model: SequenceModel, episodes: Episodes) -> None:

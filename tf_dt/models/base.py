@@ -50,7 +50,7 @@ class WindowModel(keras.Model):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Chooses the compiler for the machine that loads the model, not the one that saved it."""
-        super().compile_from_config(config | {"jit_compile": "auto"})
+        self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
 
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         _require_steps(x, kwargs, "steps_per_epoch")

@@ -24,12 +24,12 @@ class Inference(Settings, frozen=True):
     """
 
     kappa: float = 10.0
-    return_percentile: float = Field(85.0, ge=0, le=100)
-    return_temperature: float = Field(1.0, ge=0)
+    return_percentile: float = Field(default=85.0, ge=0, le=100)
+    return_temperature: float = Field(default=1.0, ge=0)
     return_samples: PositiveInt = 1
     regenerate_returns: bool = False
-    action_percentile: float = Field(85.0, ge=0, le=100)
-    action_temperature: float = Field(1.0, ge=0)
+    action_percentile: float = Field(default=85.0, ge=0, le=100)
+    action_temperature: float = Field(default=1.0, ge=0)
     mask_history: bool = True
     illegal_actions: Literal["mask", "noop"] = "mask"
 
@@ -45,9 +45,9 @@ class SequenceConfig(Settings, frozen=True):
     mlp_width: PositiveInt | None = None
     activation: Activation = "gelu_tanh"
     initializer: Literal["normal", "depth_scaled"] = "normal"
-    dropout: float = Field(0.1, ge=0, lt=1)
-    embedding_dropout: float = Field(0.0, ge=0, lt=1)
-    attention_dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    embedding_dropout: float = Field(default=0.0, ge=0, lt=1)
+    attention_dropout: float = Field(default=0.0, ge=0, lt=1)
     precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto"
 
     # Frames
@@ -60,19 +60,19 @@ class SequenceConfig(Settings, frozen=True):
 
     # Returns, actions and rewards
     return_range: tuple[int, int] | None = None
-    return_scale: float = Field(1.0, gt=0)
+    return_scale: float = Field(default=1.0, gt=0)
     single_return_token: bool = False
     return_head: bool = False
     reward_head: bool = False
-    return_loss_weight: float = Field(1.0, ge=0)
-    reward_loss_weight: float = Field(1.0, ge=0)
+    return_loss_weight: float = Field(default=1.0, ge=0)
+    reward_loss_weight: float = Field(default=1.0, ge=0)
     clip_rewards: bool = False
     hide_past_actions: bool = False
     squash_actions: bool = True
 
     # What is added to the tokens
     position_embedding: bool = False
-    timesteps: int = Field(0, ge=0)
+    timesteps: int = Field(default=0, ge=0)
     embedding_norm: bool = False
     embedding_tanh: bool = False
 

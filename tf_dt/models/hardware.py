@@ -9,7 +9,7 @@ NARROWEST_FOR_CPU_BFLOAT16 = 256
 """Below this width, a CPU's faster products do not pay for the casts and for giving up XLA."""
 
 
-def best_precision(width: int) -> str:
+def best_precision(width: int, convolves: bool) -> str:
     if keras.backend.backend() == "jax":
         return "mixed_bfloat16" if has_accelerator() else "float32"
     import tensorflow as tf
@@ -18,7 +18,8 @@ def best_precision(width: int) -> str:
         details = tf.config.experimental.get_device_details(gpus[0])
         gains = details.get("compute_capability", (0, 0)) >= (8, 0)
     else:
-        gains = has_accelerator() or (width >= NARROWEST_FOR_CPU_BFLOAT16 and _cpu_has_bfloat16())
+        without_xla = convolves or width >= NARROWEST_FOR_CPU_BFLOAT16
+        gains = has_accelerator() or (without_xla and _cpu_has_bfloat16())
     return "mixed_bfloat16" if gains else "float32"
 
 

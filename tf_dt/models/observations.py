@@ -68,7 +68,12 @@ class ObservationTokens(keras.layers.Layer):
             "differences": config.frame_differences,
             "dtype": self.dtype_policy,
         }
-        # A grid world's few cells are too small to convolve.
-        if config.tokenizer == "patches" or min(frame.shape[:2]) < ConvTokenizer.SMALLEST_FRAME:
-            return PatchTokenizer(**shared)
-        return ConvTokenizer(config.channels, **shared)
+        if convolves(frame, config):
+            return ConvTokenizer(config.channels, **shared)
+        return PatchTokenizer(**shared)
+
+
+def convolves(part: ArraySpec, config: SequenceConfig) -> bool:
+    """A grid world's few cells are too small to convolve, whatever the tokenizer."""
+    large = part.is_image and min(part.shape[:2]) >= ConvTokenizer.SMALLEST_FRAME
+    return large and config.tokenizer == "conv"

@@ -21,7 +21,7 @@ from tf_dt.layers.transformer import Transformed, Transformer, layer_norm
 from tf_dt.models.base import Term, WindowModel
 from tf_dt.models.config import SequenceConfig
 from tf_dt.models.hardware import best_precision
-from tf_dt.models.observations import ObservationTokens
+from tf_dt.models.observations import ObservationTokens, convolves
 from tf_dt.specs import (
     DataSpec,
     ReturnRange,
@@ -30,6 +30,7 @@ from tf_dt.specs import (
     WindowSpec,
     blank_window,
     describe_observation,
+    observation_items,
 )
 from tf_dt.views import blank_padding, first_valid, last_steps
 
@@ -61,7 +62,10 @@ class SequenceModel(WindowModel):
                 f"This model reads {atari.FRAME} frames, but the data's observations are "
                 f"{describe_observation(data.observation)}. The `dt` preset takes any."
             )
-        dtype = best_precision(config.width) if config.precision == "auto" else config.precision
+        dtype: str = config.precision
+        if dtype == "auto":
+            parts = observation_items(data.observation).values()
+            dtype = best_precision(config.width, any(convolves(part, config) for part in parts))
         slots = _fields(data, config, dtype)
         predicted = [slot for slot, field in slots.items() if hasattr(field, "head")]
         names = [f"{slot}_{name}" for slot in predicted for name in slots[slot].measure_names]
@@ -252,7 +256,7 @@ def _as_field(key: str, value: Tensor, blank: np.ndarray) -> Tensor:
 
 
 def _fields(data: DataSpec, config: SequenceConfig, dtype: str) -> dict[str, fields.Field]:
-    shared = {"width": config.width, "dtype": dtype}
+    shared: dict[str, Any] = {"width": config.width, "dtype": dtype}
     slots: dict[str, fields.Field] = {}
     if config.return_range:
         lowest, highest = config.return_range

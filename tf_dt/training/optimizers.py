@@ -20,13 +20,13 @@ class OptimizerSettings(Settings, frozen=True):
     """
 
     name: Literal["lamb", "adamw"] = "lamb"
-    learning_rate: float = Field(3e-4, gt=0)
-    warmup_steps: int = Field(4000, ge=0)
-    final_rate: float = Field(1.0, ge=0, le=1)
-    beta_2: float = Field(0.999, gt=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
+    learning_rate: float = Field(default=3e-4, gt=0)
+    warmup_steps: int = Field(default=4000, ge=0)
+    final_rate: float = Field(default=1.0, ge=0, le=1)
+    beta_2: float = Field(default=0.999, gt=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
     decay_kernels_only: bool = False
-    clip_norm: float = Field(1.0, ge=0)
+    clip_norm: float = Field(default=1.0, ge=0)
 
 
 def make_optimizer(steps: int | None = None, **settings: Any) -> keras.optimizers.Optimizer:
