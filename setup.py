@@ -14,7 +14,6 @@ setup(
     entry_points={"console_scripts": ["tf-dt = tf_dt.cli:main"]},
     install_requires=[
         "ale-py>=0.12.1",
-        "etils[epath]",
         "filelock",
         "gymnasium>=1.1",
         "h5py",

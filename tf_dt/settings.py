@@ -3,10 +3,10 @@
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import pydantic
-from etils import epath
 
 from tf_dt.errors import InputError, unknown
 
@@ -49,7 +49,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
     try:
-        return tomllib.loads(epath.Path(path).read_bytes().decode("utf-8-sig"))
+        return tomllib.loads(Path(path).expanduser().read_bytes().decode("utf-8-sig"))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
     except UnicodeDecodeError:

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import tracemalloc
 from collections import Counter
@@ -9,6 +10,8 @@ import tf_dt
 from tests.builders import batches, counting_episodes, random_episodes
 from tf_dt import InputError, WindowSpec
 from tf_dt.data.pool import step_bytes
+from tf_dt.data.source import EncodedFrames, encode_png
+from tf_dt.data.windows import raising_input_errors
 
 K = 4
 LENGTHS = [1, K - 1, K, K + 1, 30]
@@ -136,3 +139,13 @@ def test_a_resumed_stream_does_not_replay_its_start(large):
 def test_a_budget_too_small_to_mix_is_refused(large):
     with pytest.raises(InputError, match=r"too small.*at least"):
         large[1].windows(WindowSpec(K), 4, memory_budget=1000)
+
+
+@pytest.mark.parametrize("memory_budget", [2**30, 10_000_000])
+def test_a_frame_that_does_not_decode_is_blamed_on_its_file(tmp_path, memory_budget):
+    (episode,) = random_episodes("atari", [1500])
+    frames = EncodedFrames([encode_png(episode.observation[0])] + [b"junk"] * 1499, (84, 84, 1))
+    tf_dt.write_rlds([dataclasses.replace(episode, observation=frames)], tmp_path / "data")
+    episodes = tf_dt.load_episodes(tmp_path / "data")
+    with pytest.raises(InputError, match=r"tfrecord.*not a readable PNG"), raising_input_errors():
+        next(iter(episodes.windows(WindowSpec(K), 2, memory_budget=memory_budget)))

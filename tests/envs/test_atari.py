@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tf_dt import atari
+from tf_dt.acting.behaviours import FunctionActor
+from tf_dt.acting.rollout import record_episodes
 from tf_dt.envs.atari import AtariEnvironments, OpenGame
 from tf_dt.envs.base import Protocol
 
@@ -47,3 +49,13 @@ def test_minimal_action_sets_are_those_that_the_data_was_logged_with():
     assert atari.game_task("Breakout").legal_actions == (0, 1, 3, 4)
     assert atari.game_task("Pong").legal_actions == (0, 1, 3, 4, 11, 12)
     assert atari.game_task("UpNDown").legal_actions == (0, 1, 2, 5, 10, 13)
+
+
+def test_a_reused_copy_plays_the_episode_that_a_fresh_one_would():
+    def lengths(count):
+        actor = FunctionActor(lambda frame, random: random.choice([1, 3, 4]))
+        games = AtariEnvironments("Breakout", count, Protocol(noop_max=30, sticky_actions=0.25))
+        episodes = record_episodes(actor, games, range(5))
+        return sorted((len(episode), int(episode.observation.sum())) for episode in episodes)
+
+    assert lengths(2) == lengths(5)

@@ -86,13 +86,14 @@ def record(
     actor: Actor | Behaviour,
     environment: Environment,
     episodes: int,
-    seed: int = 0,
+    seed: int = SEEDS_OF_A_PLAY,
     **protocol: Any,
 ) -> Iterator[Episode]:
     """Plays and yields episodes, for `write_rlds` or, as a list, for `load_episodes`.
 
     Args:
         actor: A policy, or a function from one observation and a NumPy generator to an action.
+        seed: Of the first episode. The default keeps clear of the seeds that `evaluate` uses.
         protocol: `max_steps`, `noop_max` and `sticky_actions`.
     """
     player = FunctionActor(actor) if callable(actor) else actor

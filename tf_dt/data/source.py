@@ -1,5 +1,6 @@
 """What a format's reader hands over: shards that yield whole episodes, one at a time."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +17,12 @@ class EncodedFrames:
     """PNG or JPEG frames that act as a uint8 `[steps, height, width, channels]` array.
 
     Slicing is free and `np.asarray` decodes, so only the frames that are used get decoded.
+    That may be long after they were read, so errors name their `origin`.
     """
 
     encoded: Sequence[bytes]
     frame_shape: tuple[int, ...]
+    origin: str = ""
     dtype = np.dtype("uint8")
 
     @classmethod
@@ -34,14 +37,19 @@ class EncodedFrames:
         return len(self.encoded)
 
     def __getitem__(self, steps: slice) -> "EncodedFrames":
-        return EncodedFrames(self.encoded[steps], self.frame_shape)
+        return dataclasses.replace(self, encoded=self.encoded[steps])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         frames = np.empty(self.shape, np.uint8)
         for frame, encoded in zip(frames, self.encoded, strict=True):
-            decoded = decode_image(encoded)
+            try:
+                decoded = decode_image(encoded)
+            except InputError as error:
+                raise InputError(f"{self.origin}: {error}") from None
             if decoded.shape != frame.shape:
-                raise InputError(f"a frame is {decoded.shape} where the others are {frame.shape}")
+                raise InputError(
+                    f"{self.origin}: a frame is {decoded.shape} where the others are {frame.shape}"
+                )
             frame[...] = decoded
         return frames
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pydantic
-from etils import epath
 
 from tf_dt.data.source import Episode, Remark, Shard
 from tf_dt.errors import InputError
@@ -72,6 +71,7 @@ class Entry(NamedTuple):
     terminal: bool
 
 
+@pydantic.with_config(ser_json_inf_nan="constants")  # An action's bounds may be infinite.
 @dataclass
 class Survey:
     """What one pass learns about a source.
@@ -216,12 +216,7 @@ def _take_survey(shards: Sequence[Shard]) -> Survey:
 def _fingerprint(shards: Sequence[Shard], options: str) -> str:
     digest = hashlib.sha256(repr((CACHE_VERSION, options, [s.name for s in shards])).encode())
     for file in dict.fromkeys(file for shard in shards for file in shard.files):
-        path = epath.Path(file).resolve()
-        # epath rounds times to whole seconds, which would miss a file that is quickly rewritten.
-        if "://" in str(path):
-            stamp = repr(path.stat())
-        else:
-            status = Path(path).stat()
-            stamp = repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        digest.update(f"{path}{stamp}".encode())
+        path = Path(file).resolve()
+        status = path.stat()
+        digest.update(repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     return digest.hexdigest()[:32]

@@ -24,6 +24,9 @@ OPEN_SHARDS = 8
 
 FEWEST_SPANS = 8
 
+FIRST_POOL_STEPS = 32_768
+"""Pools start this small and double, so that a large budget does not delay the first batch."""
+
 
 def stream_pools(
     episodes: Episodes, spec: WindowSpec, memory_budget: int, random: np.random.Generator
@@ -36,29 +39,35 @@ def stream_pools(
     share = capacity / (EPISODES_IN_A_POOL * episodes.table["steps"].mean())
     spans = _mixed_spans(episodes, spec, max(share, SMALLEST_SHARE), random)
 
-    def fill() -> StepPool:
-        pool = StepPool(episodes.spec, spec, capacity)
+    def fill(size: int) -> StepPool:
+        pool = StepPool(episodes.spec, spec, size)
         while pool.room >= _span_size(spec) + spec.length:
             pool.add(next(spans))
         return pool
 
     with ThreadPoolExecutor(1, "tf_dt-stream") as background:
-        upcoming = background.submit(fill)
+        size = min(capacity, max(FIRST_POOL_STEPS, _fewest_steps(spec)))
+        upcoming = background.submit(fill, size)
         while True:
-            pool, upcoming = upcoming.result(), background.submit(fill)
+            size = min(capacity, 2 * size)
+            pool, upcoming = upcoming.result(), background.submit(fill, size)
             yield pool
 
 
 def pool_capacity(episodes: Episodes, spec: WindowSpec, memory_budget: int) -> int:
     """The steps in each of the two pools."""
     pair_bytes = 2 * step_bytes(episodes.spec)
-    least = FEWEST_SPANS * (_span_size(spec) + spec.length) * pair_bytes
+    least = _fewest_steps(spec) * pair_bytes
     if memory_budget < least:
         raise InputError(
             f"A memory budget of {memory_budget:,} bytes is too small to mix this data. "
             f"Give it at least {least:,}."
         )
     return memory_budget // pair_bytes
+
+
+def _fewest_steps(spec: WindowSpec) -> int:
+    return FEWEST_SPANS * (_span_size(spec) + spec.length)
 
 
 def _span_size(spec: WindowSpec) -> int:

@@ -1,7 +1,7 @@
 """Any Gymnasium environment, by id or factory."""
 
 import importlib.metadata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from tf_dt.envs.base import Environments
 from tf_dt.errors import InputError
+from tf_dt.observations import canonical
 from tf_dt.specs import ActionSpec, ArraySpec, Task, map_observation
 
 
@@ -21,7 +22,7 @@ class GymEnvironments(Environments):
         first = self._copies.envs[0]
         self.count, self.task = count, _task_of(first)
         self.observation = map_observation(
-            lambda x: ArraySpec.of(x.shape[1:], x.dtype), _arrays(self._copies.reset(seed=0)[0])
+            lambda x: ArraySpec.of(x.shape[1:], x.dtype), canonical(self._copies.reset(seed=0)[0])
         )
         libraries = ["gymnasium"] + ["mujoco"] * ("mujoco" in type(first.unwrapped).__module__)
         limit = first.spec and first.spec.max_episode_steps
@@ -33,14 +34,14 @@ class GymEnvironments(Environments):
 
     def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
         observation, _ = self._copies.reset(seed=seeds.tolist(), options={"reset_mask": chosen})
-        return _arrays(observation)
+        return canonical(observation)
 
     def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         space = self._copies.action_space
         if isinstance(space, spaces.Box):
             action = np.clip(action.reshape(space.shape), space.low, space.high)
         observation, reward, terminated, truncated, _ = self._copies.step(action)
-        return _arrays(observation), reward, terminated, truncated
+        return canonical(observation), reward, terminated, truncated
 
     def close(self) -> None:
         self._copies.close()
@@ -58,22 +59,3 @@ def _task_of(environment: gymnasium.Env) -> Task:
     if registration is None:
         return Task(type(environment.unwrapped).__name__, action=action)
     return Task(registration.name, registration.id, action)
-
-
-def _arrays(observation: Any) -> Any:
-    """A batch as the readers would give it: nested keys joined by `/`, text left out."""
-    if isinstance(observation, tuple) and not isinstance(observation[0], str):
-        observation = {f"_index_{i}": part for i, part in enumerate(observation)}
-    if not isinstance(observation, Mapping):
-        array = np.asarray(observation)
-        return array.astype(ArraySpec.of(array.shape[1:], array.dtype).dtype, copy=False)
-    flat: dict[str, Any] = {}
-    for key, part in observation.items():
-        if not (isinstance(part, tuple) and isinstance(part[0], str)):
-            part = _arrays(part)
-            flat |= (
-                {f"{key}/{k}": v for k, v in part.items()}
-                if isinstance(part, dict)
-                else {key: part}
-            )
-    return flat

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -116,9 +117,9 @@ class Run:
             raise InputError(f"{self.model} cannot be loaded: {error}") from error
 
     def evaluate(self, *arguments: Any, **options: Any) -> Scores:
-        """Evaluates a run or a bare SavedModel. A run keeps the scores, and shows them."""
+        """Evaluates a run or a bare SavedModel. A writable run keeps and logs the scores."""
         scores = evaluate(load_policy(self.folder), *arguments, **options)
-        if self.config.exists():
+        if self.config.exists() and os.access(self.folder, os.W_OK):
             _write_json(self.folder / "scores.json", scores.summary)
             writer = tf.summary.create_file_writer(str(self.tensorboard))
             with (

@@ -15,6 +15,7 @@ from tf_dt.experiment.config import Inputs, RunConfig, requested_settings
 from tf_dt.experiment.runs import Run
 from tf_dt.models.presets import build_model, preset_for
 from tf_dt.models.sequence import SequenceModel
+from tf_dt.settings import merge
 from tf_dt.training.checkpoints import SaveCheckpoints, restore_checkpoint
 from tf_dt.training.optimizers import make_optimizer
 from tf_dt.training.periodic import Progress
@@ -37,6 +38,10 @@ def train(
     run.refuse_overwriting()
     requested = requested_settings(preset, settings)
     inputs = Inputs.parse(requested, origin=str(preset))
+    if inputs.init:  # What its weights were trained under must not be taken from the new data.
+        trained = Run.at(inputs.init).read_config()["model"]
+        kept = {key: trained[key] for key in ("context", "timesteps", "return_scale")}
+        requested = merge({"model": kept}, requested)
     episodes, validation = inputs.data.load(inputs.seed)
     config = RunConfig.parse(preset_for(inputs.preset, episodes, requested), origin=str(preset))
     training = config.training

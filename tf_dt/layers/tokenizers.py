@@ -14,7 +14,7 @@ from tf_dt.specs import Tensor
 EMBEDDING_INITIALIZER = {"class_name": "TruncatedNormal", "config": {"stddev": 0.02}}
 
 MOTION_GAIN = 12.0
-"""A ball is a few faint pixels. Its change between frames is amplified by this much."""
+"""A ball is a few faint pixels, so change between frames is amplified. Saved models rely on it."""
 
 
 class PatchTokenizer(keras.layers.Layer):

@@ -80,6 +80,7 @@ class Block(keras.layers.Layer):
 
         queries = self._heads(self.query(normed), tokens) / math.sqrt(self.width // self.heads)
         scores = ops.einsum("bhqd,bhkd->bhqk", queries, keys) + bias
+        # Keras warns of a softmax over one key, which is all that a first token has.
         attention = ops.softmax(scores) if scores.shape[-1] > 1 else ops.ones_like(scores)
         mixed = ops.matmul(self.attention_dropout(attention, training=training), values)
         mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))

@@ -55,7 +55,9 @@ class WindowModel(keras.Model):
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         _require_steps(x, kwargs, "steps_per_epoch")
         _require_steps(kwargs.get("validation_data"), kwargs, "validation_steps")
-        return super().fit(x, **{"shuffle": False} | kwargs)  # Windows come shuffled.
+        if hasattr(x, "cardinality"):  # Keras warns that it cannot shuffle a tf.data.Dataset.
+            kwargs.setdefault("shuffle", False)
+        return super().fit(x, **kwargs)
 
     def evaluate(self, x: Any = None, **kwargs: Any) -> Any:
         _require_steps(x, kwargs, "steps")
@@ -87,10 +89,14 @@ class WindowModel(keras.Model):
         (window,) = state_and_window
         with tf.GradientTape() as tape:
             loss = self.compute_loss(window, y_pred=self(window, training=True))
+            scaled = self.optimizer.scale_loss(loss)
         self._loss_tracker.update_state(loss * self.distribute_strategy.num_replicas_in_sync)
         weights = self.trainable_weights
         # An embedding's sparse gradient repeats rows, which would spoil the norm that is clipped.
-        gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, weights)]
+        gradients = [
+            tf.zeros_like(weight) if gradient is None else tf.convert_to_tensor(gradient)
+            for weight, gradient in zip(weights, tape.gradient(scaled, weights), strict=True)
+        ]
         if self.optimizer.global_clipnorm or self.optimizer.clipnorm or self.optimizer.clipvalue:
             gradients = _gather_on_first_replica(gradients)
 

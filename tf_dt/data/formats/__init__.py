@@ -9,8 +9,9 @@ from typing import Any
 
 from tf_dt.data.formats import flat, paths, trajectories
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import EncodedFrames, Episode, Remark, Shard
 from tf_dt.errors import InputError, unknown
+from tf_dt.specs import map_observation
 
 __all__ = ["open_source"]
 
@@ -63,7 +64,14 @@ def _read(shard: Shard, keys: Sequence[str] | None) -> Iterator[Episode | Remark
                 if item.count:
                     yield item
             elif len(item):
-                yield _select(item, keys) if keys else item
+                yield _traceable(_select(item, keys) if keys else item, shard.name)
+
+
+def _traceable(episode: Episode, origin: str) -> Episode:
+    def each(part: Any) -> Any:
+        return dataclasses.replace(part, origin=origin) if isinstance(part, EncodedFrames) else part
+
+    return dataclasses.replace(episode, observation=map_observation(each, episode.observation))
 
 
 def _select(episode: Episode, keys: Sequence[str]) -> Episode:

@@ -9,20 +9,18 @@ import numpy as np
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import EncodedFrames, Episode, Remark, decode_image
 from tf_dt.errors import InputError
-from tf_dt.specs import ArraySpec, Task, map_observation, observation_items
+from tf_dt.observations import canonical, flatten, is_numeric
+from tf_dt.specs import Task, map_observation, observation_items
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 UNFLAGGED_END = Remark("episodes with no end flag, kept as truncated", 1, dropped=False)
 
-_MOST_CHANNELS = 4
-_SMALLEST_FRAME_SIDE = 32  # Smaller uint8 matrices are boards and grids, not pictures.
-
 
 def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task: Task) -> Episode:
     """An episode from `[steps, ...]` arrays or nests of them. Observations may have a row more."""
     episode = Episode(
-        _observation(observation),
+        canonical(observation),
         _action(action),
         per_step("rewards", reward),
         bool(terminal),
@@ -50,21 +48,6 @@ def encoded_frames(encoded: Sequence[bytes]) -> EncodedFrames:
     return EncodedFrames(encoded, decode_image(encoded[0]).shape if len(encoded) else ())
 
 
-def flatten(nest: Any) -> Any:
-    """Nested dicts and tuples as one dict with `/`-joined keys. Anything else is returned as is."""
-    if isinstance(nest, tuple):
-        nest = dict(enumerate(nest))
-    if not isinstance(nest, Mapping):
-        return nest
-    flat = {}
-    for key, value in nest.items():
-        if isinstance(inner := flatten(value), dict):
-            flat.update({f"{key}/{name}": leaf for name, leaf in inner.items()})
-        else:
-            flat[str(key)] = inner
-    return flat
-
-
 def take_rows(nest: Any, rows: slice) -> Any:
     return map_observation(lambda part: part[rows], flatten(nest))
 
@@ -79,7 +62,7 @@ def require(fields: Mapping[str, Any], *keys: str) -> list[Any]:
 def per_step(name: str, values: Any, dtype: Any = np.float32) -> np.ndarray:
     """`[steps]` values, from `[steps]` or `[steps, 1]`."""
     array = np.asarray(values)
-    if array.ndim == 0 or array.size != len(array) or not _is_numeric(array):
+    if array.ndim == 0 or array.size != len(array) or not is_numeric(array):
         raise InputError(
             f"{name} are {array.dtype}{list(array.shape)}, but should be one number a step."
         )
@@ -91,40 +74,10 @@ def unequal_lengths(rows: Mapping[str, int]) -> InputError:
     return InputError(f"arrays have unequal lengths: {lengths}. Each needs one row a step.")
 
 
-def _is_numeric(part: Any) -> bool:
-    return part.dtype.kind in "biuf"
-
-
-def _observation(observation: Any) -> Any:
-    """Text is left out of a dict."""
-    parts = map_observation(
-        lambda part: part if isinstance(part, EncodedFrames) else np.asarray(part),
-        flatten(observation),
-    )
-    if isinstance(parts, dict):
-        parts = {key: parts[key] for key in sorted(parts) if _is_numeric(parts[key])}
-    arrays = observation_items(parts).values()
-    if not arrays or not all(map(_is_numeric, arrays)):
-        raise InputError("the observations hold no arrays of numbers and no images.")
-    return map_observation(_observation_part, parts)
-
-
-def _observation_part(part: Any) -> Any:
-    """uint8 `[steps, height, width, channels]` for images, and float32 for the rest."""
-    if isinstance(part, EncodedFrames):
-        return part
-    if part.dtype == np.uint8:
-        if part.ndim == 3 and min(part.shape[1:]) >= _SMALLEST_FRAME_SIDE:
-            part = part[..., None]
-        elif part.ndim == 4 and part.shape[1] <= _MOST_CHANNELS < min(part.shape[2:]):
-            part = np.moveaxis(part, 1, -1)
-    return np.ascontiguousarray(part, ArraySpec.of(part.shape[1:], part.dtype).dtype)
-
-
 def _action(action: Any) -> np.ndarray:
     """`[steps]` int64, or `[steps, size]` float32. A dict's parts are joined in key order."""
     parts = flatten({"action": action})
-    arrays = [array for key in sorted(parts) if _is_numeric(array := np.asarray(parts[key]))]
+    arrays = [array for key in sorted(parts) if is_numeric(array := np.asarray(parts[key]))]
     if not arrays:
         raise InputError("the actions are not numbers.")
     joined = np.concatenate(

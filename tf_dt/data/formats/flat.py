@@ -14,6 +14,7 @@ from tf_dt.data.formats import fields, locomotion
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import Episode, Remark
 from tf_dt.errors import InputError
+from tf_dt.observations import flatten
 from tf_dt.specs import Task, map_observation, observation_items
 
 _SPELLINGS = {
@@ -40,7 +41,7 @@ class Table:
 
     def __post_init__(self) -> None:
         columns = {name: value for name, value in vars(self).items() if value is not None}
-        rows = {name: len(array) for name, array in fields.flatten(columns).items()}
+        rows = {name: len(array) for name, array in flatten(columns).items()}
         if len(set(rows.values())) > 1:
             raise fields.unequal_lengths(rows)
 
@@ -60,7 +61,7 @@ def find_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
             prefix = f"{spelling}/"
             parts = {key[len(prefix) :]: arrays[key] for key in arrays if key.startswith(prefix)}
             if parts or spelling in arrays:
-                columns[name] = map_observation(_array, fields.flatten(parts or arrays[spelling]))
+                columns[name] = map_observation(_array, flatten(parts or arrays[spelling]))
                 break
     for name in ("observations", "actions", "rewards"):
         if name not in columns:
