@@ -26,7 +26,7 @@ lint: $(READY)
 peers: $(PEERS)
 
 bench: $(READY) $(PEERS)
-	$(BIN)/python experiments/benchmark.py
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python experiments/benchmark.py
 
 $(READY): setup.py
 	$(PYTHON) -m venv .venv

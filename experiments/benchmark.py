@@ -52,8 +52,8 @@ def compare(label, ours, peer, request, batch, repeats):
     rates = [[batch * repeats / seconds for seconds in side] for side in zip(*rounds, strict=True)]
     cells = [f"{statistics.median(r):.1f} ({min(r):.1f} to {max(r):.1f})" for r in rates]
     ratio = statistics.median(rates[0]) / statistics.median(rates[1])
-    compiling = first - statistics.median(seconds for seconds, _ in rounds)
-    print(f"| {label} | {' | '.join(cells)} | {ratio:.1f}x | {compiling:.0f} s |", flush=True)
+    compiling = max(0, first - statistics.median(seconds for seconds, _ in rounds))
+    print(f"| {label} | {' | '.join(cells)} | {ratio:.2f}x | {compiling:.0f} s |", flush=True)
 
 
 def main():
@@ -66,7 +66,7 @@ def main():
     with subprocess.Popen(PEER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         for precision in ("float32", "mixed_bfloat16"):
             label = f"Training, batch 16, {precision}, windows/s"
-            compare(label, training(episodes, precision, 16), peer, f"train {precision}", 16, 4)
+            compare(label, training(episodes, precision, 16), peer, f"train {precision}", 16, 10)
         for batch, repeats in [(16, 3), (1, 20)]:
             for precision in ("float32", "mixed_bfloat16"):
                 label = f"Acting, batch {batch}, peer in {precision}, actions/s"

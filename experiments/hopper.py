@@ -83,6 +83,6 @@ if __name__ == "__main__":
     parser.add_argument("data")
     parser.add_argument("--expert", help="CS 285's Hopper expert, as arrays.")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2000)
     arguments = parser.parse_args()
     {"medium": medium, "mix": mix}[arguments.experiment](arguments)
