@@ -20,8 +20,12 @@ CONFIGS = [*ROOT.glob("datasets/*/*.toml"), *ROOT.glob("experiments/configs/*.to
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_public_names_exist(page):
     text = page.read_text(encoding="utf-8")
-    assert [to for to in re.findall(r"\]\(([^):#]+)\)", text) if not (page.parent / to).exists()] == []
-    assert [name for name in re.findall(r"\btf_dt\.(\w+)\(", text) if not hasattr(tf_dt, name)] == []
+    assert [
+        to for to in re.findall(r"\]\(([^):#]+)\)", text) if not (page.parent / to).exists()
+    ] == []
+    assert [
+        name for name in re.findall(r"\btf_dt\.(\w+)\(", text) if not hasattr(tf_dt, name)
+    ] == []
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: str(path.relative_to(ROOT)))

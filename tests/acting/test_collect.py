@@ -1,3 +1,5 @@
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -50,6 +52,12 @@ def test_an_exported_policy_collects(tmp_path):
     tf_dt.collect(recipe(tmp_path, CARTPOLE.replace("random", "policy")), tmp_path / "played", 1)
     played = tf_dt.load_episodes(tmp_path / "played")
     assert len(played) == 20 and all(episode.action.all() for episode in played)
+
+    model.fields["action"].head.bias.assign([9, 0])
+    shutil.rmtree(tmp_path / "policy")
+    tf_dt.export(tf_dt.make_policy(model), tmp_path / "policy")
+    tf_dt.collect(tmp_path / "recipe.toml", tmp_path / "again", 1)
+    assert not any(episode.action.any() for episode in tf_dt.load_episodes(tmp_path / "again"))
 
 
 HOPPER = 'environment = "Hopper-v5"\npolicy = "{}"\nepisodes = 8'

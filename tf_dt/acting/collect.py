@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import uuid
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
@@ -74,8 +75,9 @@ def collect(recipe: str | PathLike[str], out: str | PathLike[str], workers: int 
     def episodes() -> Iterator[Episode]:
         parallel = joblib.Parallel(workers, return_as="generator")
         total = sum(play.episodes for play in parsed.play)
+        record_job = joblib.delayed(functools.partial(_record_job, uuid.uuid4()))
         with progress("Collecting", "episode", total=total) as bar:
-            for recorded in parallel(joblib.delayed(_record_job)(*job) for job in jobs):
+            for recorded in parallel(record_job(*job) for job in jobs):
                 bar.update(len(recorded))
                 yield from recorded
 
@@ -104,8 +106,10 @@ def record(
         )
 
 
-def _record_job(play: Play, folder: Path, epsilon: float, seeds: range) -> list[Episode]:
-    actor, environments = _set_up_once(play, folder)
+def _record_job(
+    call: uuid.UUID, play: Play, folder: Path, epsilon: float, seeds: range
+) -> list[Episode]:
+    actor, environments = _set_up_once(call, play, folder)
     settings = _settings(actor, environments)
     if epsilon:
         actor = NoisyActor(actor, environments.task, epsilon)
@@ -136,7 +140,10 @@ def _set_up(play: Play, folder: Path) -> tuple[Actor, Environments]:
     return policy, environments
 
 
-_set_up_once = functools.lru_cache(maxsize=1)(_set_up)
+@functools.lru_cache(maxsize=1)
+def _set_up_once(call: uuid.UUID, play: Play, folder: Path) -> tuple[Actor, Environments]:
+    """Workers outlive a call, and by the next one the policy's file may hold another."""
+    return _set_up(play, folder)
 
 
 def _batch_size(play: Play) -> int:
