@@ -64,10 +64,10 @@ def mix(arguments):
             hidden = np.tanh(hidden @ weights[f"W{layer}"] + weights[f"b{layer}"].ravel())
         mean = hidden @ weights["W2"] + weights["b2"].ravel()
         # A little noise shows the model how the expert recovers from small errors.
-        return np.clip(mean + random.normal(0, 0.05, 3), -1, 1)
+        return np.clip(mean + random.normal(0, 0.1, 3), -1, 1)
 
     folder = arguments.out / "data"
-    tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", 100, seed=10**7), folder)
+    tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", 200, seed=10**7), folder)
     means = [tf_dt.load_episodes(source).returns().mean() for source in (arguments.data, folder)]
     print(f"data: medium {means[0]:.0f}, expert {means[1]:.0f}")
     policy = trained_policy([arguments.data, folder], arguments)

@@ -43,7 +43,7 @@ WINDOW_KEYS = {"return": "return_to_go", "action": "action", "reward": "reward"}
 class SequenceModel(WindowModel):
     """A transformer over each step's observation, return, action and perhaps reward.
 
-    `model(window)` returns, for each of the last `config.context` steps, `action_logits` or a
+    `model(window)` returns, for each step after the `window_spec.history`, `action_logits` or a
     continuous `action`, and with those heads `return_logits` or `return`, and `reward_logits`.
 
     Args:
