@@ -144,7 +144,7 @@ def test_the_dt_preset_sizes_itself_from_the_data():
     episodes = tf_dt.load_episodes(random_episodes("continuous"))
     model = tf_dt.from_preset("dt", episodes, **TINY)
     assert (model.config.context, model.config.timesteps) == (12, 12)
-    assert model.config.return_scale == np.abs(episodes.returns()).max()
+    assert model.config.return_scale == np.abs(episodes.returns()).max() / 2
     np.testing.assert_allclose(model.observation_tokens.tokenizers[0].mean, 5, atol=1.5)
     model.fields["action"].head.bias.assign([50, -50])
     window = next(batches(episodes, model.window_spec, 1))

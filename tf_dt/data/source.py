@@ -22,7 +22,7 @@ class EncodedFrames:
 
     encoded: Sequence[bytes]
     frame_shape: tuple[int, ...]
-    origin: str = ""
+    origin: str = dataclasses.field(default="", compare=False)
     dtype = np.dtype("uint8")
 
     @classmethod

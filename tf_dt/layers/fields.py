@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from tf_dt import losses
-from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER
+from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
 from tf_dt.specs import Tensor
 
 
@@ -81,9 +81,7 @@ class Continuous(Field):
         self.squash, self.scalar = squash, np.ndim(low) == 0
         self.centre = np.add(high, low, dtype=np.float32) / 2
         self.radius = np.maximum(np.subtract(high, low, dtype=np.float32) / 2, np.float32(1e-6))
-        self.projection = keras.layers.Dense(
-            width, kernel_initializer=EMBEDDING_INITIALIZER, dtype=self.dtype_policy
-        )
+        self.projection = linear_embedding(np.size(low), width, self.dtype_policy)
 
     def call(self, value: Tensor) -> Tensor:
         return self.projection(self._standard(value))

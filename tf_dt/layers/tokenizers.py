@@ -128,9 +128,20 @@ class VectorTokenizer(keras.layers.Layer):
             self.add_weight((features,), start, name=name, trainable=False, autocast=False)
             for name, start in [("mean", "zeros"), ("deviation", "ones")]
         )
-        self.projection = keras.layers.Dense(
-            width, kernel_initializer=EMBEDDING_INITIALIZER, dtype=self.dtype_policy
-        )
+        self.projection = linear_embedding(features, width, self.dtype_policy)
 
     def call(self, features: Tensor) -> Tensor:
         return self.projection((features - self.mean) / self.deviation)[:, :, None]
+
+
+def linear_embedding(features: int, width: int, dtype: Any) -> keras.layers.Dense:
+    """Starts as PyTorch's `Linear` does, which is what the Decision Transformer's code uses.
+
+    A layer norm keeps only a token's direction. Without a sizeable bias to lean against, the
+    direction of an embedded return would say nothing of how large it is.
+    """
+    bound = features**-0.5
+    uniform = {"class_name": "RandomUniform", "config": {"minval": -bound, "maxval": bound}}
+    return keras.layers.Dense(
+        width, kernel_initializer=uniform, bias_initializer=uniform, dtype=dtype
+    )

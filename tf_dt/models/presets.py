@@ -75,7 +75,7 @@ def preset_for(name: str, episodes: Data, overrides: Mapping[str, Any]) -> dict[
             "context": context,
             "timesteps": episodes.longest,
             "clip_rewards": clip_rewards,
-            "return_scale": max(max(-r.low, r.high) for r in ranges) or 1.0,
+            "return_scale": max(max(-r.low, r.high) for r in ranges) / 2 or 1.0,
             # Greedy play can wait for ever for a ball that it never serves.
             "inference": {"action_temperature": float(is_atari)},
         },
