@@ -20,6 +20,7 @@ from tf_dt.acting.scores import Scores
 from tf_dt.errors import InputError, check_version
 from tf_dt.folders import new_file
 from tf_dt.models.sequence import SequenceModel
+from tf_dt.training.checkpoints import list_checkpoints
 from tf_dt.training.summaries import write_scores
 
 FORMAT_VERSION = 1
@@ -84,7 +85,7 @@ class Run:
             self.refuse_overwriting()
             wanted = {"format_version": FORMAT_VERSION, **config}
             # Without a checkpoint there is nothing to continue, and nothing to lose.
-            resuming = self.config.exists() and any(self.checkpoints.glob("[0-9]*"))
+            resuming = self.config.exists() and list_checkpoints(self.checkpoints)
             if resuming and (changes := _differences(self.read_config(), wanted)):
                 raise InputError(
                     f"{self.folder} is an unfinished run with other settings: "

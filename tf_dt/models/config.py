@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 
 from tf_dt.layers.transformer import Activation
 from tf_dt.settings import Settings
+from tf_dt.specs import DataSpec
 
 
 class Inference(Settings, frozen=True):
@@ -87,6 +88,10 @@ class SequenceConfig(Settings, frozen=True):
         if self.frame_differences and self.frame_stack < 2:
             raise ValueError("frame_differences needs a frame_stack above 1")
         return self
+
+    def clips_rewards_of(self, data: DataSpec) -> bool:
+        """Data that was stored clipped can only be learned, and played, in clipped units."""
+        return self.clip_rewards or any(task.clipped_rewards for task in data.tasks)
 
     @property
     def infers_returns(self) -> bool:

@@ -42,7 +42,7 @@ def from_preset(name: str, episodes: Data, **settings: Any) -> SequenceModel:
 
 
 def build_model(config: SequenceConfig, episodes: Data) -> SequenceModel:
-    clipped = config.clip_rewards or any(task.clipped_rewards for task in episodes.spec.tasks)
+    clipped = config.clips_rewards_of(episodes.spec)
     model = SequenceModel(episodes.spec, config, episodes.return_ranges(clipped))
     if keys := model.observation_tokens.vector_sizes:
         means, deviations = zip(*map(episodes.mean_and_deviation, keys), strict=True)

@@ -110,7 +110,7 @@ class SequenceModel(WindowModel):
 
     @property
     def window_spec(self) -> WindowSpec:
-        clipped = self.config.clip_rewards or any(task.clipped_rewards for task in self.data.tasks)
+        clipped = self.config.clips_rewards_of(self.data)
         return WindowSpec(self.config.context, self.observation_tokens.history, clipped)
 
     def call(self, window: Window, training: bool = False) -> dict[str, Tensor]:

@@ -31,13 +31,13 @@ class SaveCheckpoints(Periodic):
         self.folder.mkdir(exist_ok=True)
         with new_file(self.folder / f"{self.step:010}.npz") as path:
             np.savez(path, *values, format_version=FORMAT_VERSION)
-        for old in _checkpoints(self.folder)[:-KEPT]:
+        for old in list_checkpoints(self.folder)[:-KEPT]:
             old.unlink()
 
 
 def restore_checkpoint(model: keras.Model, folder: Path) -> int:
     """Loads the newest checkpoint, if any, into a compiled model. Returns the steps done."""
-    for path in _checkpoints(folder)[-1:]:
+    for path in list_checkpoints(folder)[-1:]:
         try:
             with np.load(path) as stored:
                 check_version(str(path), int(stored["format_version"]), FORMAT_VERSION)
@@ -52,7 +52,8 @@ def restore_checkpoint(model: keras.Model, folder: Path) -> int:
     return int(model.optimizer.iterations)
 
 
-def _checkpoints(folder: Path) -> list[Path]:
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
     return sorted(folder.glob("[0-9]*.npz"))
 
 
