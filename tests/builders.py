@@ -6,6 +6,7 @@ import tf_dt
 from tf_dt import atari
 from tf_dt.data.source import Episode
 from tf_dt.data.windows import window_batches
+from tf_dt.models.presets import config_class, preset_for
 from tf_dt.specs import Task
 
 TINY = {"width": 16, "layers": 2, "heads": 2, "precision": "float32"}
@@ -68,6 +69,24 @@ def tiny_model(name, **settings):
         fan_in = np.prod(weight.shape[:-1]) if weight.name == "kernel" else 4
         weight.assign(random.normal(weight.name == "gamma", fan_in**-0.5, weight.shape))
     return model, episodes
+
+
+def tiny_preset(name, kind, **settings):
+    """Any preset with each of its sizes cut down, and its data."""
+    episodes = tf_dt.load_episodes(random_episodes(kind))
+    full = preset_for(name, episodes, {})["model"]
+    small = TINY | {
+        "layers": 1,
+        "context": min(4, full.get("context", 4)),
+        "channels": (4, 4, 4),
+        "hidden": (8,),
+        "head_layers": (8, 8),
+        "head_size": 4,
+        "mlp_width": 8,
+        "action_samples": 2,
+    }
+    small = {key: x for key, x in small.items() if key in config_class(full).model_fields}
+    return tf_dt.from_preset(name, episodes, **small | settings), episodes
 
 
 def batches(episodes, spec, size, seed=0, start=0, memory_budget=2**30):

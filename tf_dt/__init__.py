@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that reading data or `tf-dt --help` does not start TensorFlow.
 _MODULES = {
     "InputError": "errors",
+    "Stopped": "errors",
     "WindowSpec": "specs",
     "load_episodes": "data.loading",
     "Episodes": "data.episodes",
@@ -21,6 +22,10 @@ _MODULES = {
     "from_preset": "models.presets",
     "import_checkpoint": "models.imported",
     "SequenceModel": "models.sequence",
+    "FeedForwardModel": "models.feed_forward",
+    "RepresentationModel": "models.representation",
+    "QModel": "models.q",
+    "ActorCriticModel": "models.actor_critic",
     "Policy": "acting.policy",
     "make_policy": "acting.policy",
     "export": "acting.export",
@@ -52,11 +57,13 @@ def __dir__() -> list[str]:
 
 @wrapt.when_imported("keras")
 def _introduce_models(keras: Any) -> None:
-    """Lets `keras.models.load_model` find our class after a bare `import tf_dt`."""
+    """Lets `keras.models.load_model` find our classes after a bare `import tf_dt`."""
 
     class Deferred(keras.Model):
-        @staticmethod
-        def from_config(config: dict[str, Any]) -> Any:
-            return __getattr__("SequenceModel").from_config(config)
+        @classmethod
+        def from_config(cls, config: dict[str, Any]) -> Any:
+            return __getattr__(cls.__name__).from_config(config)
 
-    keras.saving.get_custom_objects().setdefault("tf_dt>SequenceModel", Deferred)
+    for name in _MODULES:
+        if name.endswith("Model"):
+            keras.saving.get_custom_objects().setdefault(f"tf_dt>{name}", type(name, (Deferred,), {}))

@@ -4,13 +4,14 @@ import json
 import logging
 import sys
 import warnings
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 import tf_dt
-from tf_dt.errors import InputError
+from tf_dt.errors import InputError, Stopped
 from tf_dt.quiet import filter_native_output
 
 app = typer.Typer(
@@ -28,6 +29,13 @@ Keys = Annotated[
     list[str] | None, typer.Option("--observation-key", help="A part of the observation to keep.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Preset = Annotated[str, typer.Argument(help="A preset such as dt, or a TOML file.")]
+Online = Annotated[
+    list[str] | None, typer.Option(metavar="ID...", help="Learn by playing these environments.")
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.context=30.")
+]
 
 
 class ManyValues(TyperCommand):
@@ -36,8 +44,8 @@ class ManyValues(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
         for argument in args:
-            continues = spread[-2:-1] == ["--data"] and not argument.startswith("-")
-            spread += ["--data", argument] if continues else [argument]
+            continues = spread[-2:-1] in (["--data"], ["--online"]) and not argument.startswith("-")
+            spread += [spread[-2], argument] if continues else [argument]
         return super().parse_args(ctx, spread)
 
 
@@ -80,28 +88,79 @@ def convert(source: Source, out: Out, split: Split = None, keys: Keys = None) ->
 
 @app.command(cls=ManyValues)
 def train(
-    preset: Annotated[str, typer.Argument(help="A preset such as dt, or a TOML file.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder, new or unfinished.")],
+    preset: Preset = "fine_tune",
     data: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE...", help="As for inspect.")
     ] = None,
+    online: Online = None,
+    replay: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A replay-server.")] = None,
     steps: Annotated[int | None, typer.Option(help="[default: the preset's]")] = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.context=30.")
+    strategy: Annotated[
+        str | None, typer.Option(help="one, gpu, mirrored, multi_worker or tpu.  [default: auto]")
     ] = None,
+    assignments: Assignments = None,
 ) -> None:
-    """Train a model and export its policy. The same command resumes an unfinished run."""
-    from tf_dt.settings import merge, parse_assignment
+    """Train a model and export its policy. The same command resumes an unfinished run.
 
-    settings = merge(
-        *map(parse_assignment, assignments or []),
-        {"data": _given(sources=data), "training": _given(steps=steps)},
-        _given(seed=seed, init=init),
+    Without a preset, it fine-tunes the run in --init on 1% of the data, as Lee et al. did.
+    """
+    settings = _settings(
+        assignments,
+        data=_given(sources=data),
+        online=_given(environments=online, replay=replay),
+        training=_given(steps=steps),
+        seed=seed,
+        init=init,
+        strategy=strategy,
     )
-    tf_dt.train(preset, out, **settings)
+    try:
+        tf_dt.train(preset, out, **settings)
+    except Stopped as stopped:
+        print(stopped, file=sys.stderr)
+        raise typer.Exit(128 + stopped.signal) from None
     print(f"Finished {out}. Score it with: tf-dt evaluate {out}")
+
+
+@app.command(cls=ManyValues)
+def replay_server(
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where it saves and finds its tables.")],
+    preset: Preset = "c51",
+    online: Online = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    assignments: Assignments = None,
+) -> None:
+    """Serve a Reverb replay, for the `train` command with the same preset and settings.
+
+    It has no authentication, and listens on every interface.
+    """
+    from tf_dt.experiment.config import requested_settings
+    from tf_dt.experiment.plan import make_plan
+    from tf_dt.online.reverb_replay import import_reverb
+    from tf_dt.online.reverb_server import serve
+
+    import_reverb()
+    settings = _settings(assignments, online=_given(environments=online))
+    requested = requested_settings(preset, settings)
+    if "online" not in requested:
+        raise InputError("Name the environments that will be played: `--online ID`.")
+    config = make_plan(requested, origin=preset).config
+    assert config.online
+    serve(config.online, config.training.batch_size, port, Path(out).expanduser())
+
+
+@app.command()
+def actor(
+    replay: Annotated[str, typer.Option(metavar="HOST:PORT", help="A replay-server.")],
+    seed: Annotated[int | None, typer.Option(min=0, help="[default: a random one]")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Log its play as RLDS.")] = None,
+) -> None:
+    """Play for the learner at a replay server, until it has finished."""
+    from tf_dt.online.reverb_actor import act
+
+    act(replay, seed, out)
 
 
 @app.command()
@@ -146,6 +205,13 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
+
+
+def _settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    from tf_dt.settings import merge, parse_assignment
+
+    named = {name: value for name, value in _given(**options).items() if value != {}}
+    return merge(*map(parse_assignment, assignments or []), named)
 
 
 def _given(**options: Any) -> dict[str, Any]:

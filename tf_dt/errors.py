@@ -24,3 +24,11 @@ def check_version(what: str, found: object, newest: int) -> None:
             f"{what} has format version {found}, but this release reads up to {newest}. "
             "Upgrade tf_dt."
         )
+
+
+class Stopped(KeyboardInterrupt):
+    """Training saved a checkpoint and stopped, as Ctrl-C or SIGTERM asked it to."""
+
+    def __init__(self, step: int, signal: int) -> None:
+        super().__init__(f"Stopped and saved at step {step:,}. The same command continues.")
+        self.signal = signal

@@ -1,4 +1,4 @@
-"""Folders and files that appear whole or not at all."""
+"""Folders that appear whole or not at all."""
 
 import contextlib
 import tempfile
@@ -25,14 +25,3 @@ def new_folder(out: str | PathLike[str]) -> Iterator[Path]:
         folder.mkdir()
         yield folder
         folder.rename(target)
-
-
-@contextlib.contextmanager
-def new_file(target: Path) -> Iterator[Path]:
-    """Yields a scratch path that replaces `target` if the block ends without an error."""
-    scratch = target.with_name(f".partial-{target.name}")
-    try:
-        yield scratch
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)

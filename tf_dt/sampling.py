@@ -49,8 +49,12 @@ def next_uniform(seed: Tensor) -> tuple[Tensor, Tensor]:
     Keras's generators take one seed for a whole tensor, so a row's draw would depend on the batch.
     """
     seed = seed + 0x61C88647  # A Weyl sequence, which visits every int32 once.
-    top_bits = _shift(scramble(seed), 9)
-    return (ops.cast(top_bits, "float32") + 0.5) / 2**23, seed
+    return as_uniform(scramble(seed)), seed
+
+
+def as_uniform(bits: Tensor) -> Tensor:
+    """Random int32 values as numbers in (0, 1)."""
+    return (ops.cast(_shift(bits, 9), "float32") + 0.5) / 2**23
 
 
 def scramble(bits: Tensor) -> Tensor:

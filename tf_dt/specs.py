@@ -19,6 +19,8 @@ Window: TypeAlias = dict[str, Any]
     return_to_go  the sum of this step's reward and all later ones in the episode
     timestep      the step's index in its episode
     valid         false on padding, where every other field is zero
+
+In a window's future, an episode may have a closing row: its final observation, without an action.
 """
 
 
@@ -99,6 +101,12 @@ class DataSpec:
     action: ActionSpec
     tasks: tuple[Task, ...] = ()
 
+    def playable(self) -> np.ndarray:
+        """For each discrete action, whether any of the tasks accepts it."""
+        every = range(self.action.size)
+        legal = [task.legal_actions or every for task in self.tasks]
+        return np.isin(every, np.concatenate(legal or [every]))
+
 
 @dataclass(frozen=True)
 class ReturnRange:
@@ -111,21 +119,23 @@ class ReturnRange:
 
 @dataclass(frozen=True)
 class WindowSpec:
-    """The windows that a model trains on: `history + steps` consecutive steps of one episode.
+    """The windows that a model trains on: `history + steps + future` steps of one episode.
 
     Attributes:
         steps: The steps that the model makes predictions for; the papers' context length.
         history: Steps before those, which only supply frames to stack.
         clip_rewards: Clip rewards to [-1, 1] before summing them into returns.
+        future: Steps after those, which only supply the targets of temporal-difference learning.
     """
 
     steps: int
     history: int = 0
     clip_rewards: bool = False
+    future: int = 0
 
     @property
     def length(self) -> int:
-        return self.history + self.steps
+        return self.history + self.steps + self.future
 
 
 def blank_window(data: DataSpec, batch: Any, time: int, zeros: Any = np.zeros) -> Window:

@@ -18,6 +18,7 @@ parser.add_argument("data", help="An .npz with D4RL's keys.")
 parser.add_argument("--steps", type=int, required=True)
 parser.add_argument("--target-return", type=float, required=True)
 parser.add_argument("--episodes", type=int, required=True)
+parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 
@@ -39,7 +40,7 @@ class WarmCosine(d3rlpy.optimizers.LRSchedulerFactory):
         return torch.optim.lr_scheduler.LambdaLR(optim, share)
 
 
-d3rlpy.seed(0)
+d3rlpy.seed(arguments.seed)
 transformer = d3rlpy.algos.DecisionTransformerConfig(
     learning_rate=1e-3,
     optim_factory=d3rlpy.optimizers.AdamWFactory(

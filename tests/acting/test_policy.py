@@ -11,7 +11,7 @@ from optree import tree_map
 import tf_dt
 from tests.builders import MODELS, TINY, batches, random_episodes, tiny_model
 from tf_dt import InputError
-from tf_dt.acting.sequence_actor import window_of
+from tf_dt.acting.window_actor import window_of
 
 
 def replay(policy, episode, target_return, state=None):

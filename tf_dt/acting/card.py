@@ -23,6 +23,7 @@ class PolicyCard:
         infers_returns: Without a target, the model draws its own.
         jpeg: Frames pass through JPEG before the model sees them, as those of its data did.
         inference: The sampling settings, for the record.
+        reads_returns: Its actions depend on a target return.
     """
 
     data: DataSpec
@@ -31,6 +32,7 @@ class PolicyCard:
     infers_returns: bool
     jpeg: bool
     inference: dict[str, bool | float | str]
+    reads_returns: bool = True
     format_version: int = FORMAT_VERSION
 
     def settings_for(self, environments: Environments, target_return: float | None = None) -> State:
@@ -39,6 +41,10 @@ class PolicyCard:
         task, settings = environments.task, State()
         if task.legal_actions:
             settings["action_mask"] = np.isin(np.arange(self.data.action.size), task.legal_actions)
+        if not self.reads_returns:
+            if target_return is not None:
+                raise InputError("This policy is not conditioned on a return, and takes no target.")
+            return settings
         seen = self._returns_of(task.name, task.environment)
         if target_return is not None:
             if not np.isfinite(target_return):

@@ -3,12 +3,12 @@
 import dataclasses
 import json
 from os import PathLike
-from pathlib import Path
 
 import keras
 import pydantic
 import tensorflow as tf
 
+from tf_dt import storage
 from tf_dt.acting.card import FORMAT_VERSION, PolicyCard
 from tf_dt.acting.policy import Policy
 from tf_dt.errors import InputError, check_version
@@ -21,7 +21,7 @@ def export(policy: Policy, out: str | PathLike[str]) -> None:
     """Writes a SavedModel with the endpoints `act` and `initial_state` into a new folder."""
     if not isinstance(policy, Policy) or not isinstance(policy.weights, keras.Model):
         raise InputError("Expected a policy from `make_policy(model)`.")
-    with new_folder(out) as folder:
+    with storage.staged_folder(storage.location(out), CARD) as local, new_folder(local) as folder:
         archive = keras.export.ExportArchive()
         archive.track(policy.weights)
         for name, function in [
@@ -36,18 +36,18 @@ def export(policy: Policy, out: str | PathLike[str]) -> None:
 
 def load_policy(path: str | PathLike[str]) -> Policy:
     """Loads an exported policy, or a run's. A SavedModel is a program: load only trusted ones."""
-    folder = Path(path).expanduser()
-    if not folder.exists():
+    folder = storage.location(path)
+    if not storage.exists(folder):
         raise InputError(f"{path} does not exist.")
-    if (folder / "policy").is_dir():
-        folder /= "policy"
-    if not (folder / CARD).is_file():
+    if storage.exists(f"{folder}/policy"):
+        folder += "/policy"
+    if not storage.exists(f"{folder}/{CARD}"):
         raise InputError(f"{path} is neither a finished run nor a policy that tf_dt exported.")
     try:
-        stored = json.loads((folder / CARD).read_text())
-        check_version(str(folder), stored["format_version"], FORMAT_VERSION)
+        stored = json.loads(storage.read_text(f"{folder}/{CARD}"))
+        check_version(folder, stored["format_version"], FORMAT_VERSION)
         card = pydantic.TypeAdapter(PolicyCard).validate_python(stored)
-        loaded = tf.saved_model.load(str(folder))
+        loaded = tf.saved_model.load(folder)
     except InputError:
         raise
     except (KeyError, IndexError, OSError, ValueError, tf.errors.OpError) as error:

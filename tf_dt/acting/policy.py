@@ -1,22 +1,24 @@
 """`Policy`: a model's play as two compiled graph functions, the same live or loaded."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import tensorflow as tf
 
+from tf_dt.acting.actors import actor_for
 from tf_dt.acting.card import PolicyCard
 from tf_dt.acting.rollout import State
-from tf_dt.acting.sequence_actor import SequenceActor
-from tf_dt.models.sequence import SequenceModel
+from tf_dt.errors import InputError
+from tf_dt.models.base import WindowModel
 from tf_dt.specs import Tensor, map_observation
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Plays from raw observations and raw rewards. `SequenceActor` lists the state's entries.
+    """Plays from raw observations and raw rewards. `WindowActor` lists the state's entries.
 
     Attributes:
         weights: What owns the functions' variables: the model, or the loaded SavedModel.
@@ -43,12 +45,17 @@ class Policy:
         return dict(self.act_function(state, observation, reward, is_first))
 
 
-def make_policy(model: SequenceModel, **inference: Any) -> Policy:
+def make_policy(model: WindowModel, **inference: Any) -> Policy:
     """A policy with a float32 copy of the model's present weights.
 
     Args:
         inference: Overrides of the model's `inference` settings, such as `kappa=0`.
     """
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(
+            "A policy is a TensorFlow graph. Save the model, and load it in a process with "
+            "KERAS_BACKEND=tensorflow."
+        )
     model = model.copy(precision="float32", inference=inference)
     card = PolicyCard(
         data=model.data,
@@ -57,8 +64,9 @@ def make_policy(model: SequenceModel, **inference: Any) -> Policy:
         infers_returns=model.config.infers_returns,
         jpeg=bool(model.data.tasks) and all(task.jpeg for task in model.data.tasks),
         inference=model.config.inference.model_dump(),
+        reads_returns=model.config.reads_returns,
     )
-    actor = SequenceActor(model)
+    actor = actor_for(model)
     compiled = tf.function(actor.act, jit_compile=True, autograph=False)
 
     def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
@@ -84,6 +92,18 @@ def make_policy(model: SequenceModel, **inference: Any) -> Policy:
         card,
         model,
     )
+
+
+def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
+    """A policy, and a quick function that gives it the model's present weights."""
+    policy = make_policy(model)
+
+    @tf.function(autograph=False)
+    def catch_up() -> None:
+        for copy, weight in zip(policy.weights.weights, model.weights, strict=True):
+            copy.assign(weight)
+
+    return policy, catch_up
 
 
 def _through_jpeg(frames: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The one rollout loop. Evaluation and recording both consume it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 def rollout(
-    actor: Actor, environments: Environments, seeds: Sequence[int], settings: State | None = None
+    actor: Actor, environments: Environments, seeds: range, settings: State | None = None
 ) -> Iterator[Step]:
     """Plays one episode for each seed to its end, so that short episodes are not favoured.
 
@@ -43,7 +43,7 @@ def rollout(
     Args:
         settings: Entries of the actor's state to overwrite, each with one row's value.
     """
-    if not all(0 <= seed < 2**31 for seed in seeds):
+    if seeds and not (seeds[0] >= 0 and seeds[-1] < 2**31):
         raise InputError(f"Seeds must be from 0 to {2**31 - 1}.")
     count = environments.count
     state = actor.initial_state(count, 0)
@@ -70,24 +70,38 @@ def rollout(
 
 
 def record_episodes(
-    actor: Actor, environments: Environments, seeds: Sequence[int], settings: State | None = None
+    actor: Actor, environments: Environments, seeds: range, settings: State | None = None
 ) -> Iterator[Episode]:
     """The episodes of a rollout, in the order in which they end."""
-    logs: list[list[Any]] = [[] for _ in range(environments.count)]
+    recorder = Recorder(environments)
     for step in rollout(actor, environments, seeds, settings):
+        yield from recorder.add(step)
+
+
+class Recorder:
+    """Gathers steps into episodes."""
+
+    def __init__(self, environments: Environments) -> None:
+        self._task = environments.task
+        self._logs: list[list[Any]] = [[] for _ in range(environments.count)]
+
+    def add(self, step: Step) -> list[Episode]:
+        """The episodes that this step ends."""
         for row in np.flatnonzero(step.episode >= 0):
-            logs[row].append((_row(step.observation, row), step.action[row], step.reward[row]))
-            if step.done[row]:
-                observations, actions, rewards = zip(*logs[row], strict=True)
-                final = _row(step.next_observation, row)
-                logs[row] = []
-                yield Episode(
-                    observation=tree_map(lambda *rows: np.stack(rows), *observations, final),
-                    action=np.array(actions),
-                    reward=np.array(rewards, np.float32),
-                    terminal=bool(step.terminated[row]),
-                    task=environments.task,
-                )
+            self._logs[row].append((_row(step.observation, row), step.action[row], step.reward[row]))
+        return [self._close(step, row) for row in np.flatnonzero(step.done)]
+
+    def _close(self, step: Step, row: np.intp) -> Episode:
+        observations, actions, rewards = zip(*self._logs[row], strict=True)
+        self._logs[row] = []
+        final = _row(step.next_observation, row)
+        return Episode(
+            observation=tree_map(lambda *rows: np.stack(rows), *observations, final),
+            action=np.array(actions),
+            reward=np.array(rewards, np.float32),
+            terminal=bool(step.terminated[row]),
+            task=self._task,
+        )
 
 
 def _row(observation: Any, row: np.intp) -> Any:

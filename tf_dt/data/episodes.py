@@ -75,6 +75,17 @@ class Episodes:
     def longest(self) -> int:
         return int(self.table["steps"].max())
 
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """From the lowest reward of a step to the highest, widened to hold 0."""
+        if any(task.delayed_rewards for task in self.spec.tasks):
+            return min(0.0, self.returns().min()), max(0.0, self.returns().max())
+        return self.survey.reward_range
+
+    @property
+    def has_time_outs(self) -> bool:
+        return not self.table["terminal"].all()
+
     def mean_and_deviation(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """Of each feature of `action`, `observation` or `observation/<key>`, unless an image."""
         moments = self.survey.moments[key]
@@ -121,6 +132,7 @@ class Episodes:
         seed: int = 0,
         start: int = 0,
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
+        worker: tuple[int, int] = (0, 1),
     ) -> "tf.data.Dataset":
         """An endless data set of `Window` batches, for `model.fit`.
 
@@ -131,10 +143,11 @@ class Episodes:
             seed: The same seed gives the same batches.
             start: The number of batches already trained on, when resuming.
             memory_budget: Bytes of decoded steps to hold. Larger data streams from its shards.
+            worker: This process's number and the count of all. Each streams only its own shards.
         """
         from tf_dt.data.windows import window_dataset  # It imports this module, and TensorFlow.
 
-        return window_dataset(self, spec, batch_size, augment, seed, start, memory_budget)
+        return window_dataset(self, spec, batch_size, augment, seed, start, memory_budget, *worker)
 
     def where(self, keep: np.ndarray) -> "Episodes":
         """The episodes at which the boolean array `keep` is true."""

@@ -24,7 +24,7 @@ from tf_dt.specs import (
     observation_items,
 )
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Raise this whenever a reader or `Survey` changes, so that old surveys are taken again."""
 
 MAX_DISCRETE_ACTIONS = 65_536
@@ -90,6 +90,7 @@ class Survey:
     tasks: list[Task] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     moments: dict[str, Moments] = field(default_factory=dict)
+    reward_range: tuple[float, float] = (0.0, 0.0)
     dropped: Counter[str] = field(default_factory=Counter)
     suspicious: Counter[str] = field(default_factory=Counter)
     faults: dict[str, str] = field(default_factory=dict)
@@ -105,6 +106,7 @@ class Survey:
         ]
         for key, moments in other.moments.items():
             self._add_moments(key, moments)
+        self._add_rewards(other.reward_range)
         self.dropped += other.dropped
         self.suspicious += other.suspicious
         self.faults = other.faults | self.faults
@@ -127,6 +129,7 @@ class Survey:
         reward = numbers.pop("reward").astype(np.float64)
         for key, rows in numbers.items():
             self._add_moments(key, Moments.of(rows))
+        self._add_rewards((reward.min(), reward.max()))
         self._check_actions(episode, discrete, place)
         returns = float(reward.sum()), float(reward.clip(-1, 1).sum())
         task = self._task_number(episode.task)
@@ -173,6 +176,10 @@ class Survey:
         if task not in self.tasks:
             self.tasks.append(task)
         return self.tasks.index(task)
+
+    def _add_rewards(self, extremes: tuple[float, float]) -> None:
+        both = (*self.reward_range, *extremes)
+        self.reward_range = float(min(both)), float(max(both))
 
     def _add_moments(self, key: str, moments: Moments) -> None:
         self.moments[key] = self.moments[key] + moments if key in self.moments else moments

@@ -1,7 +1,12 @@
-"""Data larger than memory: a run of pools, each a fresh, well-mixed sample of the whole."""
+"""Data larger than memory: a run of pools, each a fresh, well-mixed sample of the whole.
 
-import heapq
+What a pool holds follows from the index and the seed alone. So the stream can start at any batch,
+without reading what came before, and give what an unbroken one would have.
+"""
+
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,9 +14,11 @@ import numpy as np
 
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.pool import Span, StepPool, step_bytes
-from tf_dt.data.source import Episode
 from tf_dt.errors import InputError
 from tf_dt.specs import WindowSpec
+
+USES_OF_A_STEP = 4
+"""How often, on average, a step is trained on before its pool is replaced."""
 
 EPISODES_IN_A_POOL = 256
 """When a pool cannot hold this many whole episodes, it takes random spans of each instead."""
@@ -28,46 +35,139 @@ FIRST_POOL_STEPS = 32_768
 """Pools start this small and double, so that a large budget does not delay the first batch."""
 
 
-def stream_pools(
-    episodes: Episodes, spec: WindowSpec, memory_budget: int, random: np.random.Generator
-) -> Iterator[StepPool]:
-    """Yields pools of half the budget, filling the next one while the last is in use.
+class Stream:
+    """Pools of half the budget. With several `workers`, each reads its own run of every task."""
 
-    Drop each pool before asking for the next, or three will be alive at once.
-    """
-    capacity = pool_capacity(episodes, spec, memory_budget)
-    share = capacity / (EPISODES_IN_A_POOL * episodes.table["steps"].mean())
-    spans = _mixed_spans(episodes, spec, max(share, SMALLEST_SHARE), random)
-
-    def fill(size: int) -> StepPool:
-        pool = StepPool(episodes.spec, spec, size)
-        while pool.room >= _span_size(spec) + spec.length:
-            pool.add(next(spans))
-        return pool
-
-    with ThreadPoolExecutor(1, "tf_dt-stream") as background:
-        size = min(capacity, max(FIRST_POOL_STEPS, _fewest_steps(spec)))
-        upcoming = background.submit(fill, size)
-        while True:
-            size = min(capacity, 2 * size)
-            pool, upcoming = upcoming.result(), background.submit(fill, size)
-            yield pool
-
-
-def pool_capacity(episodes: Episodes, spec: WindowSpec, memory_budget: int) -> int:
-    """The steps in each of the two pools."""
-    pair_bytes = 2 * step_bytes(episodes.spec)
-    least = _fewest_steps(spec) * pair_bytes
-    if memory_budget < least:
-        raise InputError(
-            f"A memory budget of {memory_budget:,} bytes is too small to mix this data. "
-            f"Give it at least {least:,}."
+    def __init__(
+        self,
+        episodes: Episodes,
+        spec: WindowSpec,
+        memory_budget: int,
+        seed: tuple[int, ...],
+        worker: int = 0,
+        workers: int = 1,
+    ) -> None:
+        self._data, self._spec = episodes.spec, spec
+        self._span_rows = min(_span_size(spec) + spec.length, episodes.longest + 1)
+        pair_bytes = 2 * self._span_rows * step_bytes(episodes.spec)
+        self._most_spans = memory_budget // pair_bytes
+        if self._most_spans < FEWEST_SPANS:
+            raise InputError(
+                f"A memory budget of {memory_budget:,} bytes is too small to mix this data. "
+                f"Give it at least {FEWEST_SPANS * pair_bytes:,}."
+            )
+        table = episodes.table
+        kinds = table[["task", "weight"]]
+        groups = [episodes.where(kinds == kind) for kind in np.unique(kinds)]
+        self._dues = [(g.table["weight"] * _span_counts(g, spec)).sum() for g in groups]
+        self._span_windows = (table["weight"] * _window_counts(episodes, spec)).sum() / sum(
+            self._dues
         )
-    return memory_budget // pair_bytes
+        share = self._most_spans / (EPISODES_IN_A_POOL * _span_counts(episodes, spec).mean())
+        self._groups = [
+            _Group(_part(group, worker, workers), spec, share, (*seed, worker, number))
+            for number, group in enumerate(groups)
+        ]
+
+    def pools(self, batch_size: int, start: int) -> Iterator[tuple[StepPool, range]]:
+        """Each pool and the batches to draw from it. The next fills while one is in use.
+
+        Drop each pool before asking for the next, or three will be alive at once.
+        """
+        plan = self._plan(batch_size, start)
+        spans, batches = next(plan)
+        taken = self._apportion(spans.start)
+        sources = [group.spans(at) for group, at in zip(self._groups, taken, strict=True)]
+
+        def fill(spans: range) -> StepPool:
+            pool = StepPool(self._data, self._spec, len(spans) * self._span_rows)
+            counts = self._apportion(spans.stop) - self._apportion(spans.start)
+            for source, count in zip(sources, counts, strict=True):
+                for span in itertools.islice(source, count):
+                    pool.add(span)
+            return pool
+
+        with ThreadPoolExecutor(1, "tf_dt-stream") as background:
+            upcoming = background.submit(fill, spans)
+            for next_spans, next_batches in plan:
+                pool, upcoming = upcoming.result(), background.submit(fill, next_spans)
+                yield pool, batches
+                batches = next_batches
+
+    def _plan(self, batch_size: int, start: int) -> Iterator[tuple[range, range]]:
+        """The numbers of each pool's spans and of its batches, from the batch `start` on."""
+        spans = batch = 0
+        size = max(FEWEST_SPANS, FIRST_POOL_STEPS // self._span_rows)
+        while True:
+            size = min(size, self._most_spans)
+            windows = USES_OF_A_STEP * size * self._span_windows / self._spec.steps
+            batches = math.ceil(windows / batch_size)
+            if size == self._most_spans and start > batch:
+                skipped = (start - batch) // batches
+                spans, batch = spans + skipped * size, batch + skipped * batches
+            if batch + batches > start:
+                yield range(spans, spans + size), range(max(batch, start), batch + batches)
+            spans, batch, size = spans + size, batch + batches, 2 * size
+
+    def _apportion(self, spans: int) -> np.ndarray:
+        """How many of the first `spans` each group supplies. None falls as `spans` rises."""
+        counts = []
+        for due, remaining in zip(self._dues, np.cumsum(self._dues[::-1])[::-1], strict=True):
+            counts.append(math.floor(spans * (due / remaining) + 0.5))
+            spans -= counts[-1]
+        return np.array(counts)
 
 
-def _fewest_steps(spec: WindowSpec) -> int:
-    return FEWEST_SPANS * (_span_size(spec) + spec.length)
+class _Group:
+    """The endless spans of episodes with one task and weight: in each round, a `share` of all."""
+
+    def __init__(
+        self, episodes: Episodes, spec: WindowSpec, share: float, seed: tuple[int, ...]
+    ) -> None:
+        self._episodes, self._spec, self._seed = episodes, spec, seed
+        self._counts = _span_counts(episodes, spec)
+        self._round_size = math.ceil(np.clip(share, SMALLEST_SHARE, 1) * self._counts.sum())
+
+    def spans(self, start: int) -> Iterator[Span]:
+        first_round, skip = divmod(int(start), self._round_size)
+        for number in itertools.count(first_round):
+            random = np.random.default_rng([*self._seed, number])
+            order = self._reading_order(random)
+            ends = np.cumsum(self._counts[order])
+            chosen = np.sort(random.choice(ends[-1], self._round_size, replace=False))[skip:]
+            place = np.searchsorted(ends, chosen, "right")
+            yield from self._read(order[place], chosen - ends[place] + self._counts[order[place]])
+            skip = 0
+
+    def _reading_order(self, random: np.random.Generator) -> np.ndarray:
+        """Shuffles the shards into a few lanes, and goes along all lanes at an even pace."""
+        shards, shard = np.unique(self._episodes.table["shard"], return_inverse=True)
+        rank = random.permutation(len(shards))[shard]
+        by_lane = np.lexsort((rank, rank % OPEN_SHARDS))
+        pace = [(np.arange(n) + random.random(n)) / n for n in np.bincount(rank % OPEN_SHARDS)]
+        return by_lane[np.argsort(np.concatenate(pace))]
+
+    def _read(self, rows: np.ndarray, numbers: np.ndarray) -> Iterator[Span]:
+        """Span `numbers[i]` of the episode in each of `rows`, which keep each shard's order."""
+        table, size = self._episodes.table, _span_size(self._spec)
+        wanted = self._episodes.where(np.isin(np.arange(len(table)), rows))
+        readers = {part.table["shard"][0]: iter(part) for part in wanted.by_shard()}
+        unread = Counter(wanted.table["shard"].tolist())
+        for row, spans in itertools.groupby(zip(rows, numbers, strict=True), lambda pair: pair[0]):
+            shard = table["shard"][row]
+            whole = Span.whole(next(readers[shard]), self._spec)
+            unread[shard] -= 1
+            if not unread[shard]:
+                del readers[shard]  # Closes its file.
+            for _, number in spans:
+                yield Span(whole.episode, number * size, min((number + 1) * size, whole.stop))
+
+
+def _part(episodes: Episodes, worker: int, workers: int) -> Episodes:
+    """One of `workers` runs of about equal steps. Too few episodes to divide are shared."""
+    steps = episodes.table["steps"]
+    owner = (np.cumsum(steps) - steps // 2 - 1) * workers // episodes.steps
+    return episodes.where(owner == worker) if len(set(owner)) == workers else episodes
 
 
 def _span_size(spec: WindowSpec) -> int:
@@ -75,45 +175,9 @@ def _span_size(spec: WindowSpec) -> int:
     return max(64, 4 * spec.length)
 
 
-def _mixed_spans(
-    episodes: Episodes, spec: WindowSpec, share: float, random: np.random.Generator
-) -> Iterator[Span]:
-    """Spans of every task and weight, always from the group that is furthest behind its due."""
-    table = episodes.table
-    groups = [
-        episodes.where(table[["task", "weight"]] == key)
-        for key in np.unique(table[["task", "weight"]])
-    ]
-    due = [(g.table["weight"] * (g.table["steps"] + spec.steps - 1)).sum() for g in groups]
-    sources = [_random_spans(group, spec, share, random) for group in groups]
-    progress = [(0.0, number) for number in range(len(groups))]
-    while True:
-        served, number = progress[0]
-        span = next(sources[number])
-        heapq.heapreplace(progress, (served + (span.stop - span.first) / due[number], number))
-        yield span
+def _window_counts(episodes: Episodes, spec: WindowSpec) -> np.ndarray:
+    return episodes.table["steps"] + spec.steps - 1
 
 
-def _random_spans(
-    episodes: Episodes, spec: WindowSpec, share: float, random: np.random.Generator
-) -> Iterator[Span]:
-    size = _span_size(spec)
-    for episode in _cycle_episodes(episodes, random):
-        stop = Span.whole(episode, spec).stop
-        for first in range(0, stop, size):
-            if random.random() < share:
-                yield Span(episode, first, min(first + size, stop))
-
-
-def _cycle_episodes(episodes: Episodes, random: np.random.Generator) -> Iterator[Episode]:
-    """Every episode once a round, from a few shards at a time, in a new order each round."""
-    shards = episodes.by_shard()
-    waiting = (iter(shards[i]) for _ in itertools.count() for i in random.permutation(len(shards)))
-    reading = list(itertools.islice(waiting, min(OPEN_SHARDS, len(shards))))
-    while True:
-        slot = random.integers(len(reading))
-        episode = next(reading[slot], None)
-        if episode is None:
-            reading[slot] = next(waiting)
-        else:
-            yield episode
+def _span_counts(episodes: Episodes, spec: WindowSpec) -> np.ndarray:
+    return -(-_window_counts(episodes, spec) // _span_size(spec))

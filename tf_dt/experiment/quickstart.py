@@ -3,6 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
+from tf_dt import storage
 from tf_dt.acting.collect import collect
 from tf_dt.acting.export import load_policy
 from tf_dt.acting.gif import save_gif
@@ -20,14 +21,16 @@ NOOP_MAX = 30
 def quickstart(out: str | PathLike[str]) -> Scores:
     """Makes `out` a run folder that also holds `data/` and `play.gif`. If stopped, it continues."""
     run = Run.at(out)
-    data, gif = run.folder / "data", run.folder / "play.gif"
+    if storage.is_remote(run.folder):
+        raise InputError(f"{out} is remote, but the quickstart reads its data from a local folder.")
+    data, gif = Path(run / "data"), Path(run / "play.gif")
     if gif.exists():
         raise InputError(f"{out} holds a finished quickstart. Choose a new folder.")
     if not data.exists():
         run.refuse_overwriting()
         collect(RECIPE, data)
-    if not run.policy.exists():
+    if not run.is_finished:
         train(PRESET, run.folder, data={"sources": [str(data)]})
     scores = run.evaluate(episodes=EPISODES, noop_max=NOOP_MAX)
-    save_gif(load_policy(run.policy), gif, noop_max=NOOP_MAX)
+    save_gif(load_policy(run.folder), gif, noop_max=NOOP_MAX)
     return scores

@@ -3,126 +3,125 @@
 import contextlib
 import json
 import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import keras
 import tensorflow as tf
 
+from tf_dt import storage
 from tf_dt.acting.evaluation import evaluate
-from tf_dt.acting.export import export, load_policy
+from tf_dt.acting.export import CARD, export, load_policy
 from tf_dt.acting.policy import make_policy
 from tf_dt.acting.scores import Scores
 from tf_dt.errors import InputError, check_version
-from tf_dt.folders import new_file
-from tf_dt.models.sequence import SequenceModel
+from tf_dt.experiment.config import RunConfig
+from tf_dt.experiment.lock import locked
+from tf_dt.models.base import WindowModel
 from tf_dt.training.checkpoints import list_checkpoints
 from tf_dt.training.summaries import write_scores
 
 FORMAT_VERSION = 1
-LOCK = ".lock"
 
-FREE_ON_RESUME = {"data.sources", "data.memory_budget", "init"} | {
-    f"training.{name}_every" for name in ("log", "checkpoint", "evaluate")
+FREE_ON_RESUME = {
+    *("init", "strategy", "data.sources", "data.memory_budget", "online.replay"),
+    *("training.accumulation", "training.steps_per_execution"),
+    *(f"training.{name}_every" for name in ("log", "checkpoint", "evaluate")),
 }
 """Settings that may change when a run resumes. The data may move: its fingerprint is compared."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run is finished once its `policy` exists, which is written last."""
+    """A folder or bucket path. It is finished once its policy exists, which is written last."""
 
-    folder: Path
+    folder: str
 
     @classmethod
     def at(cls, path: str | PathLike[str]) -> Self:
-        if "://" in str(path):
-            raise InputError(f"{path} is remote. A run must be a local folder.")
-        return cls(Path(path).expanduser())
+        return cls(storage.location(path))
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.folder}/{name}"
 
     @property
-    def config(self) -> Path:
-        return self.folder / "config.json"
-
-    @property
-    def model(self) -> Path:
-        return self.folder / "model.keras"
-
-    @property
-    def policy(self) -> Path:
-        return self.folder / "policy"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.folder / "tensorboard"
+    def is_finished(self) -> bool:
+        return storage.exists(self / f"policy/{CARD}")
 
     def refuse_overwriting(self) -> None:
         """Admits an unfinished run, or a folder with nothing in it but the run's `data`."""
-        if self.policy.exists():
+        if self.is_finished:
             raise InputError(f"{self.folder} holds a finished run. Choose a new folder.")
-        if self.config.exists():
+        if storage.exists(self / "config.json"):
             self.read_config()
-        elif self.folder.is_file() or {p.name for p in self.folder.glob("[!.]*")} - {"data"}:
+        elif os.path.isfile(self.folder) or set(storage.children(self.folder)) - {"data"}:  # noqa: PTH113
             raise InputError(f"{self.folder} exists and is not a run. Choose a new folder.")
 
     @contextlib.contextmanager
-    def claim(self, config: Mapping[str, Any]) -> Iterator[None]:
+    def claim(self, config: RunConfig, data_fingerprint: str) -> Iterator[None]:
         """Starts the run or, if `config` is what it was started with, continues it. Alone."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.folder / LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another process is training {self.folder}.") from None
-        with lock:
+        with locked(self.folder):
             self.refuse_overwriting()
-            wanted = {"format_version": FORMAT_VERSION, **config}
+            wanted = _as_stored(config, data_fingerprint)
             # Without a checkpoint there is nothing to continue, and nothing to lose.
-            resuming = self.config.exists() and list_checkpoints(self.checkpoints)
-            if resuming and (changes := _differences(self.read_config(), wanted)):
+            if list_checkpoints(self / "checkpoints") and (
+                changes := _differences(self.read_config(), wanted)
+            ):
                 raise InputError(
                     f"{self.folder} is an unfinished run with other settings: "
                     f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
                 )
-            _write_json(self.config, wanted)
+            _write_json(self / "config.json", wanted)
             yield
 
     def read_config(self) -> dict[str, Any]:
+        """What `config.json` holds, with the default for any setting that it lacks."""
+        path = self / "config.json"
         try:
-            config = json.loads(self.config.read_text(encoding="utf-8"))
-            version = config["format_version"]
-        except (KeyError, OSError, TypeError, ValueError):
+            stored = json.loads(storage.read_text(path))
+            version, fingerprint = stored.pop("format_version"), stored.pop("data_fingerprint")
+        except (AttributeError, KeyError, OSError, TypeError, ValueError):
             raise InputError(f"{self.folder} is not a run: it has no config.json of one.") from None
-        check_version(str(self.config), version, FORMAT_VERSION)
-        return config
+        check_version(path, version, FORMAT_VERSION)
+        return _as_stored(RunConfig.parse(stored, origin=path), fingerprint)
 
-    def finish(self, model: SequenceModel) -> None:
-        with new_file(self.model) as path:
+    def finish(self, model: WindowModel, chief: bool) -> None:
+        if not chief:  # Saving reads the metrics of all workers, so each must take part.
+            with tempfile.TemporaryDirectory() as scratch:
+                model.save(f"{scratch}/model.keras")
+            return
+        with storage.new_file(self / "model.keras") as path:
             model.save(path)
-        export(make_policy(model), self.policy)
+        if keras.backend.backend() == "tensorflow":
+            export(make_policy(model), self / "policy")
+        else:  # A process has one backend, and a SavedModel needs TensorFlow's.
+            command = [sys.executable, "-m", "tf_dt", "export", "--out", self / "policy"]
+            backend = {"KERAS_BACKEND": "tensorflow"}
+            subprocess.run([*command, "--", self.folder], env=os.environ | backend, check=True)
 
-    def load_model(self) -> SequenceModel:
-        if not self.model.is_file():
-            state = "is not a finished run" if self.folder.exists() else "does not exist"
+    def load_model(self) -> WindowModel:
+        path = self / "model.keras"
+        if not storage.exists(path):
+            state = "is not a finished run" if storage.exists(self.folder) else "does not exist"
             raise InputError(f"{self.folder} {state}.")
         try:
-            return keras.models.load_model(self.model, compile=False)
+            with storage.local(path) as file:
+                return keras.models.load_model(file, compile=False)
         except (KeyError, OSError, TypeError, ValueError) as error:
-            raise InputError(f"{self.model} cannot be loaded: {error}") from error
+            raise InputError(f"{path} cannot be loaded: {error}") from error
 
     def evaluate(self, *arguments: Any, **options: Any) -> Scores:
         """Evaluates a run or a bare SavedModel. A writable run keeps and logs the scores."""
         scores = evaluate(load_policy(self.folder), *arguments, **options)
-        if self.config.exists() and os.access(self.folder, os.W_OK):
-            _write_json(self.folder / "scores.json", scores.summary)
-            writer = tf.summary.create_file_writer(str(self.tensorboard))
+        writable = storage.is_remote(self.folder) or os.access(self.folder, os.W_OK)
+        if writable and storage.exists(self / "config.json"):
+            _write_json(self / "scores.json", scores.summary)
+            writer = tf.summary.create_file_writer(self / "tensorboard")
             with (
                 contextlib.closing(writer),
                 writer.as_default(self.read_config()["training"]["steps"]),
@@ -131,9 +130,13 @@ class Run:
         return scores
 
 
-def _write_json(path: Path, value: Any) -> None:
-    with new_file(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+def _as_stored(config: RunConfig, data_fingerprint: str) -> dict[str, Any]:
+    settings = config.model_dump(mode="json")
+    return {"format_version": FORMAT_VERSION, **settings, "data_fingerprint": data_fingerprint}
+
+
+def _write_json(path: str, value: Any) -> None:
+    storage.write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -1,7 +1,9 @@
 """From a preset and data to a finished run."""
 
-import functools
+import contextlib
 import logging
+import zlib
+from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
@@ -10,114 +12,161 @@ import tensorflow as tf
 
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.windows import raising_input_errors
-from tf_dt.errors import InputError
-from tf_dt.experiment.config import Inputs, RunConfig, requested_settings
+from tf_dt.errors import InputError, Stopped
+from tf_dt.experiment.config import Inputs, requested_settings
+from tf_dt.experiment.plan import Plan, make_plan
 from tf_dt.experiment.runs import Run
-from tf_dt.models.presets import build_model, preset_for
-from tf_dt.models.sequence import SequenceModel
-from tf_dt.settings import merge
+from tf_dt.models.base import WindowModel
+from tf_dt.models.fitting import largest_divisor
+from tf_dt.models.presets import build_model
+from tf_dt.models.supervised import SupervisedModel
+from tf_dt.online.local_replay import LocalReplay
+from tf_dt.online.reverb_replay import ReverbReplay
 from tf_dt.training.checkpoints import SaveCheckpoints, restore_checkpoint
 from tf_dt.training.optimizers import make_optimizer
 from tf_dt.training.periodic import Progress
-from tf_dt.training.strategy import get_strategy
+from tf_dt.training.signals import StopOnSignals
+from tf_dt.training.strategy import from_each_worker, get_strategy, worker_of
 from tf_dt.training.summaries import LogMetrics, LogPictures, LogScores, LogValidation
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    preset: str | PathLike[str], out: str | PathLike[str], /, **settings: Any
-) -> SequenceModel:
+def train(preset: str | PathLike[str], out: str | PathLike[str], /, **settings: Any) -> WindowModel:
     """What `tf-dt train` does: trains into the run folder `out`, or resumes it, and exports.
 
     Args:
-        preset: A preset's name, or a TOML file that names one.
+        preset: A preset's name, a TOML file that names one, or `fine_tune` with `init=RUN`.
         settings: Overrides by table, such as `data={"sources": [...]}, training={"steps": 500}`.
+
+    Raises:
+        Stopped: After Ctrl-C or SIGTERM, once a checkpoint is saved. It is a `KeyboardInterrupt`.
     """
     run = Run.at(out)
     run.refuse_overwriting()
     requested = requested_settings(preset, settings)
-    inputs = Inputs.parse(requested, origin=str(preset))
-    if inputs.init:  # What its weights were trained under must not be taken from the new data.
-        trained = Run.at(inputs.init).read_config()["model"]
-        kept = {key: trained[key] for key in ("context", "timesteps", "return_scale")}
-        requested = merge({"model": kept}, requested)
-    episodes, validation = inputs.data.load(inputs.seed)
-    config = RunConfig.parse(preset_for(inputs.preset, episodes, requested), origin=str(preset))
-    training = config.training
+    strategy = get_strategy(Inputs.parse(requested, origin=str(preset)).strategy)
+    worker = worker_of(strategy)
+    plan = make_plan(requested, origin=str(preset))
+    config, episodes, chief = plan.config, plan.episodes, worker[0] == 0
+    if config.online and worker[1] > 1:
+        raise InputError("Online training has one learner. Give it actors on other machines.")
 
-    keras.utils.set_random_seed(config.seed)
-    with get_strategy().scope():
-        model = build_model(config.model, episodes)
-        model.compile(make_optimizer(training.steps, **config.optimizer.model_dump()))
-    log.info(
-        "Training %s, %s parameters, on %r", config.preset, f"{model.count_params():,}", episodes
-    )
-    _report_clamping(model, episodes)
-
-    with run.claim(config.model_dump(mode="json") | {"data_fingerprint": episodes.fingerprint}):
-        start = restore_checkpoint(model, run.checkpoints)
+    model = _compiled_model(plan, strategy)
+    _announce(plan, model)
+    fingerprint = "" if config.online else episodes.fingerprint
+    with run.claim(config, fingerprint) if chief else contextlib.nullcontext():
+        start = restore_checkpoint(model, run / "checkpoints")
+        _check_workers_agree(strategy, plan, start)
         if start:
             log.info("Resuming from step %s", f"{start:,}")
-        elif config.init:
-            _start_from(Run.at(config.init), model)
-        if start < training.steps:
-            with raising_input_errors():
-                _fit(model, config, episodes, validation, run, start)
-        run.finish(model)
+        elif config.init and not config.from_scratch:
+            model.start_from(Run.at(config.init).load_model())
+        if start < config.training.steps:
+            with raising_input_errors(), _explaining_exhaustion():
+                _fit(model, plan, run, start, worker)
+        run.finish(model, chief)
     return model
 
 
-def _fit(
-    model: SequenceModel,
-    config: RunConfig,
-    episodes: Episodes,
-    validation: Episodes | None,
-    run: Run,
-    start: int,
-) -> None:
-    training, board = config.training, run.tensorboard
-    windows = functools.partial(
-        Episodes.windows,
-        spec=model.window_spec,
-        batch_size=training.batch_size,
-        seed=config.seed,
-        memory_budget=config.data.memory_budget,
+def _compiled_model(plan: Plan, strategy: tf.distribute.Strategy) -> WindowModel:
+    config, training = plan.config, plan.config.training
+    keras.utils.set_random_seed(config.seed)
+    with strategy.scope():
+        model = build_model(config.model, plan.episodes)
+        model.compile(
+            make_optimizer(training.steps, **config.optimizer.model_dump()),
+            accumulation=training.accumulation,
+            steps_per_execution=training.steps_per_execution,
+        )
+    return model
+
+
+def _fit(model: WindowModel, plan: Plan, run: Run, start: int, worker: tuple[int, int]) -> None:
+    config, training, chief = plan.config, plan.config.training, worker[0] == 0
+    intervals = training.log_every, training.checkpoint_every, training.evaluate_every
+    model.steps_per_execution = largest_divisor(
+        model.steps_per_execution, *intervals, start, training.steps
     )
-    callbacks = [
-        Progress(training.steps),
-        SaveCheckpoints(run.checkpoints, training.checkpoint_every),
-        LogMetrics(board, training.log_every, training.batch_size),
-    ]
-    if validation:
+    board = run / "tensorboard" if chief else None
+
+    def windows(episodes: Episodes, **options: Any) -> tf.data.Dataset:
+        options |= {"seed": config.seed, "memory_budget": config.data.memory_budget}
+        return episodes.windows(model.window_spec, training.batch_size, **options)
+
+    stop = StopOnSignals()
+    callbacks = [Progress(training.steps), stop]
+    if config.online:
+        kind = ReverbReplay if config.online.replay else LocalReplay
+        replay = kind(model, config.online, training.batch_size, config.seed)
+        batches = replay.start(run / "experience", training.checkpoint_every, config.augment)
+        callbacks.append(replay)
+    else:
+        batches = windows(plan.episodes, augment=config.augment, start=start, worker=worker)
+    if chief:
+        callbacks.append(SaveCheckpoints(run / "checkpoints", training.checkpoint_every))
+    callbacks.append(LogMetrics(board, training.log_every, training.batch_size))
+    if plan.validation:
         # Drawn once and kept, so that its episodes take no part of the budget during training.
-        drawn = next(iter(windows(validation).batch(training.validation_batches)))
+        drawn = next(iter(windows(plan.validation).batch(training.validation_batches)))
         every = training.log_every * max(1, training.checkpoint_every // training.log_every)
         callbacks.append(LogValidation(board, every, tf.data.Dataset.from_tensor_slices(drawn)))
-    if training.evaluate_every:
+    if board and training.evaluate_every:
         callbacks.append(
             LogScores(board, every=training.evaluate_every, episodes=training.evaluation_episodes)
         )
-    batches = windows(episodes, augment=config.augment, start=start)
-    if model.observation_tokens.image_keys:
+    if board and model.readers()[0].image_keys and not config.online:
         callbacks.append(LogPictures(board, next(iter(batches)), training.checkpoint_every))
-    model.fit(batches, steps_per_epoch=training.steps - start, callbacks=callbacks, verbose=0)
+
+    with stop:
+        model.fit(batches, steps_per_epoch=training.steps - start, callbacks=callbacks, verbose=0)
+    if (done := int(model.optimizer.iterations.numpy())) < training.steps:
+        if stop.received:
+            raise Stopped(done, stop.received)
+        raise InputError(f"The replay sent nothing more after step {done:,}. Are its actors alive?")
+    if config.online:
+        replay.finish()
 
 
-def _report_clamping(model: SequenceModel, episodes: Episodes) -> None:
-    if model.config.return_range:
-        lowest, highest = model.config.return_range
-        returns = episodes.returns(model.window_spec.clip_rewards)
-        if outside := int(((returns < lowest) | (returns > highest)).sum()):
+def _check_workers_agree(strategy: tf.distribute.Strategy, plan: Plan, start: int) -> None:
+    settings = plan.config.model_dump_json(exclude={"data": {"sources"}, "init": True})
+    checksum = zlib.crc32((settings + plan.episodes.fingerprint).encode())
+    if len(set(from_each_worker(strategy, checksum))) > 1:
+        raise InputError("The workers differ in their settings or data. Give each the same command.")
+    if len(set(steps := from_each_worker(strategy, start))) > 1:
+        raise InputError(
+            f"The workers found checkpoints of the steps {steps.tolist()}. "
+            "The run folder must be one that all of them can read."
+        )
+
+
+def _announce(plan: Plan, model: WindowModel) -> None:
+    config, episodes = plan.config, plan.episodes
+    source = f"play in {', '.join(episodes.task_names)}" if config.online else repr(episodes)
+    if (share := config.data.uniform_fraction) < 1:
+        source += f", which is data.uniform_fraction = {share:g} of the data"
+    size = sum(weight.numpy().size for weight in model.trainable_weights)
+    log.info("Training %s, %s parameters, on %s", config.preset, f"{size:,}", source)
+    if isinstance(model, SupervisedModel) and (bounds := model.clamped_range()):
+        returns = episodes.returns(model.clips_rewards)
+        if outside := int((returns != returns.clip(*bounds)).sum()):
             log.info(
                 "%d of %d episodes have a return outside %d to %d, which is clamped. TensorBoard's "
                 "train/returns_clamped has the share of steps.",
-                outside, len(returns), lowest, highest,
+                outside, len(returns), *bounds,
             )  # fmt: skip
 
 
-def _start_from(source: Run, model: SequenceModel) -> None:
-    trained = source.load_model()
-    if [w.shape for w in trained.weights] != [w.shape for w in model.weights]:
-        raise InputError(f"The model in {source.folder} does not have this run's architecture.")
-    model.set_weights(trained.get_weights())
+@contextlib.contextmanager
+def _explaining_exhaustion() -> Iterator[None]:
+    """TensorFlow has one error for a full disk and for a full device."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        full_disk = "No space left" in error.message
+        raise InputError(
+            "The disk is full. Earlier checkpoints are intact."
+            if full_disk
+            else "The step does not fit in memory. Raise training.accumulation, which keeps the "
+            f"batch and the result. ({error.message.strip().splitlines()[-1]})"
+        ) from error

@@ -1,4 +1,4 @@
-"""Dropout that is cheap under XLA and differs between replicas."""
+"""Random numbers in training that are cheap under XLA, and the same on any number of replicas."""
 
 import math
 from typing import Any
@@ -6,16 +6,27 @@ from typing import Any
 import keras
 from keras import ops
 
+from tf_dt import replicas
 from tf_dt.sampling import scramble
 from tf_dt.specs import Tensor
 
 
-class Dropout(keras.layers.Layer):
-    """Keras's own layer draws one mask on all replicas, and is slow on a CPU under XLA.
+def random_bits(state: Tensor, shape: tuple[Any, ...]) -> Tensor:
+    """A hash of each element's index in the global batch, which `shape` must lead with.
 
-    Here an element's fate is a hash of its index, which fuses into the neighbouring arithmetic.
+    Keras's own functions draw the same on all replicas, and are slow on a CPU under XLA. This
+    fuses into the neighbouring arithmetic.
+
+    Args:
+        state: Of a `SeedGenerator`.
     """
+    seed, count = ops.unstack(ops.cast(state, "int32"))
+    size = math.prod(shape)
+    first = scramble(scramble(scramble(seed) + count)) + replicas.index() * size
+    return ops.reshape(scramble(ops.arange(size, dtype="int32") + first), shape)
 
+
+class Dropout(keras.layers.Layer):
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rate = rate
@@ -26,17 +37,6 @@ class Dropout(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not (training and self.rate):
             return inputs
-        seed, count = ops.unstack(ops.cast(self.seed_generator.next(), "int32"))
-        key = scramble(scramble(scramble(seed) + count) + _replica())
-        shape = ops.shape(inputs)
-        bits = scramble(ops.arange(math.prod(shape), dtype="int32") + key)
-        kept = ops.reshape(bits >= round((self.rate - 0.5) * 2**32), shape)
+        bits = random_bits(self.seed_generator.next(), ops.shape(inputs))
+        kept = bits >= round((self.rate - 0.5) * 2**32)
         return inputs * (ops.cast(kept, inputs.dtype) / (1 - self.rate))
-
-
-def _replica() -> Tensor:
-    if keras.backend.backend() != "tensorflow":
-        return 0  # JAX traces one program for the whole batch.
-    import tensorflow as tf
-
-    return tf.distribute.get_replica_context().replica_id_in_sync_group

@@ -9,7 +9,7 @@ from keras import ops
 
 from tf_dt import losses
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
-from tf_dt.specs import Tensor
+from tf_dt.specs import ActionSpec, Tensor
 
 
 class Field(keras.layers.Layer):
@@ -79,8 +79,7 @@ class Continuous(Field):
     ) -> None:
         super().__init__(np.size(low), width, predicted, **kwargs)
         self.squash, self.scalar = squash, np.ndim(low) == 0
-        self.centre = np.add(high, low, dtype=np.float32) / 2
-        self.radius = np.maximum(np.subtract(high, low, dtype=np.float32) / 2, np.float32(1e-6))
+        self.centre, self.radius = centre_and_radius(low, high)
         self.projection = linear_embedding(np.size(low), width, self.dtype_policy)
 
     def call(self, value: Tensor) -> Tensor:
@@ -96,6 +95,17 @@ class Continuous(Field):
     def _standard(self, value: Tensor) -> Tensor:
         standard = (value - self.centre) / self.radius
         return standard[..., None] if self.scalar else standard
+
+
+def for_action(action: ActionSpec, predicted: bool, squash: bool, **kwargs: Any) -> Field:
+    if action.discrete:
+        return Categorical(action.size, ops.convert_to_tensor, predicted=predicted, **kwargs)
+    return Continuous(action.low, action.high, predicted=predicted, squash=squash, **kwargs)
+
+
+def centre_and_radius(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
+    radius = np.maximum(np.subtract(high, low, dtype=np.float32) / 2, np.float32(1e-6))
+    return np.add(high, low, dtype=np.float32) / 2, radius
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:

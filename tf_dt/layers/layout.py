@@ -17,6 +17,7 @@ class TokenLayout:
     """
 
     slots: Mapping[str, int]
+    bidirectional: bool = False
 
     @property
     def step_size(self) -> int:
@@ -32,9 +33,9 @@ class TokenLayout:
         return self.starts(slot, steps) - 1
 
     def blocks(self, steps: int) -> np.ndarray:
-        """A rising number for each token. The tokens of one slot share theirs."""
+        """A rising number for each token. One slot's share theirs, or if bidirectional all do."""
         sizes = np.tile(list(self.slots.values()), steps)
-        return np.repeat(np.arange(len(sizes)), sizes)
+        return np.repeat(np.arange(len(sizes)) * (not self.bidirectional), sizes)
 
     def interleave(self, tokens: Mapping[str, Tensor]) -> Tensor:
         """Each slot's `[batch, time, size, ...]` to one `[batch, time × step_size, ...]`."""

@@ -103,18 +103,54 @@ class ConvTokenizer(PatchTokenizer):
         features = self.stacked_patches(frames, 4, 4)
         for convolution in self.convolutions:
             features = convolution(features)
-        if self.grid == 1:
-            return ops.reshape(features, (-1, 1, 1, math.prod(features.shape[1:])))
-        side = features.shape[1]
-        if self.grid > side or side != features.shape[2]:
-            raise InputError(f"A grid needs square frames, and on these is at most {side} a side.")
-        # Evenly spaced cells, as large as they must be to cover the map.
-        stride = side // self.grid
-        span = (self.grid - 1) * stride + 1
-        offsets = itertools.product(range(side - span + 1), repeat=2)
-        return ops.concatenate(
-            [features[:, y : y + span : stride, x : x + span : stride] for y, x in offsets], -1
-        )
+        return _divide(features, self.grid)
+
+
+class ImpalaTokenizer(PatchTokenizer):
+    """The residual network of Espeholt et al. 2018. Each stage halves the frame's sides.
+
+    Args:
+        channels: Of each stage: a convolution, a max-pool and two residual units.
+    """
+
+    def __init__(self, channels: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.convolutions = [
+            keras.layers.Conv2D(
+                count,
+                3,
+                padding="same",
+                # With a small second convolution, ten stages keep the scale of their input.
+                kernel_initializer=keras.initializers.VarianceScaling(scale),
+                dtype=self.dtype_policy,
+            )
+            for count in channels
+            for scale in (1.0, 2.0, 0.1, 2.0, 0.1)
+        ]
+
+    def cells(self, frames: Tensor) -> Tensor:
+        features, convolutions = self.stacked_patches(frames, 1, 1), iter(self.convolutions)
+        for opening in convolutions:
+            features = ops.max_pool(opening(features), 3, 2, "same")
+            for _ in range(2):
+                inner = next(convolutions)(ops.relu(features))
+                features += next(convolutions)(ops.relu(inner))
+        return _divide(ops.relu(features), self.grid)
+
+
+def _divide(features: Tensor, grid: int) -> Tensor:
+    """A feature map as `grid` × `grid` evenly spaced cells, just large enough to cover it."""
+    if grid == 1:
+        return ops.reshape(features, (-1, 1, 1, math.prod(features.shape[1:])))
+    side = features.shape[1]
+    if grid > side or side != features.shape[2]:
+        raise InputError(f"A grid needs square frames, and on these is at most {side} a side.")
+    stride = side // grid
+    span = (grid - 1) * stride + 1
+    offsets = itertools.product(range(side - span + 1), repeat=2)
+    return ops.concatenate(
+        [features[:, y : y + span : stride, x : x + span : stride] for y, x in offsets], -1
+    )
 
 
 class VectorTokenizer(keras.layers.Layer):

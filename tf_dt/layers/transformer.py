@@ -39,17 +39,20 @@ class Block(keras.layers.Layer):
         dropout: float,
         attention_dropout: float,
         initializer: dict[str, Any],
+        head_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.width, self.heads, self.activation = width, heads, activation
+        self.head_size = head_size or width // heads
         dtype = self.dtype_policy
 
         def dense(units: int) -> keras.layers.Dense:
             return keras.layers.Dense(units, kernel_initializer=initializer, dtype=dtype)
 
         self.attention_norm, self.mlp_norm = layer_norm(dtype=dtype), layer_norm(dtype=dtype)
-        self.query, self.key, self.value, self.projection = (dense(width) for _ in range(4))
+        self.query, self.key, self.value = (dense(heads * self.head_size) for _ in range(3))
+        self.projection = dense(width)
         self.expand, self.contract = dense(mlp_width), dense(width)
         self.attention_dropout = Dropout(attention_dropout, dtype=dtype)
         self.dropout = Dropout(dropout, dtype=dtype)
@@ -78,12 +81,12 @@ class Block(keras.layers.Layer):
             stream, normed = self._rows(stream, tokens, read), self._rows(normed, tokens, read)
             bias, tokens = _take(bias, read, axis=2), len(read)
 
-        queries = self._heads(self.query(normed), tokens) / math.sqrt(self.width // self.heads)
+        queries = self._heads(self.query(normed), tokens) / math.sqrt(self.head_size)
         scores = ops.einsum("bhqd,bhkd->bhqk", queries, keys) + bias
         # Keras warns of a softmax over one key, which is all that a first token has.
         attention = ops.softmax(scores) if scores.shape[-1] > 1 else ops.ones_like(scores)
         mixed = ops.matmul(self.attention_dropout(attention, training=training), values)
-        mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
+        mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self.heads * self.head_size))
         stream += self.dropout(self.projection(mixed), training=training)
 
         hidden = self.expand(self.mlp_norm(stream))
@@ -95,7 +98,7 @@ class Block(keras.layers.Layer):
         return stream, (keys, values), attention
 
     def _heads(self, flat: Tensor, tokens: int) -> Tensor:
-        split = ops.reshape(flat, (-1, tokens, self.heads, self.width // self.heads))
+        split = ops.reshape(flat, (-1, tokens, self.heads, self.head_size))
         return ops.transpose(split, (0, 2, 1, 3))
 
     def _rows(self, flat: Tensor, tokens: int, read: tuple[int, ...]) -> Tensor:

@@ -1,132 +1,170 @@
-"""`WindowModel`: masks, reduces and tracks a subclass's losses, once, on any number of replicas."""
+"""`WindowModel`: what every model has. It checks its input, and saves itself with its data spec."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
+import pydantic
 from keras import ops
 
-from tf_dt.errors import InputError
-from tf_dt.models.hardware import xla_is_fastest
-from tf_dt.specs import Tensor, Window
+from tf_dt import atari
+from tf_dt.errors import InputError, check_version
+from tf_dt.models.config import ModelConfig
+from tf_dt.models.hardware import best_precision
+from tf_dt.models.observations import ObservationTokens, convolves
+from tf_dt.specs import (
+    DataSpec,
+    ReturnRange,
+    Tensor,
+    Window,
+    WindowSpec,
+    blank_window,
+    describe_observation,
+    observation_items,
+)
+from tf_dt.views import blank_padding
 
-ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
-if ON_TENSORFLOW:
-    import tensorflow as tf
+if keras.backend.backend() == "jax":
+    from tf_dt.models.jax_step import JaxStep as Step
+else:
+    from tf_dt.models.tensorflow_step import TensorFlowStep as Step  # type: ignore[assignment]
+
+FORMAT_VERSION = 1
 
 
-class Term(NamedTuple):
-    """An unreduced loss or metric. It counts where `mask` is true; a metric has `weight` 0."""
+class WindowModel(Step):
+    """A model that trains on `Window`s, which hold their own labels. Compile it without a loss.
 
-    values: Tensor
-    mask: Tensor
-    weight: float = 0.0
+    A subclass makes its layers, calls `finish_building`, and gives `masks` and `terms`.
 
+    Args:
+        returns: The returns of each task that it learns from, in the units of training.
+    """
 
-class WindowModel(keras.Model):
-    """A model that trains on `Window`s, which hold their own labels. Compile it without a loss."""
+    Config: ClassVar[type[ModelConfig]]
 
-    def __init__(self, term_names: Iterable[str], **kwargs: Any) -> None:
+    def __init__(
+        self, data: DataSpec, config: ModelConfig, returns: Mapping[str, ReturnRange], **kwargs: Any
+    ) -> None:
+        if config.atari_frames_only and data.observation != atari.FRAME:
+            raise InputError(
+                f"This model reads {atari.FRAME} frames, but the data's observations are "
+                f"{describe_observation(data.observation)}. The presets `dt`, `bc` and `cql` "
+                "take any."
+            )
+        dtype: str = config.precision
+        if dtype == "auto":
+            parts = observation_items(data.observation).values()
+            convolving = any(convolves(part, config) for part in parts)
+            dtype = best_precision(self.transformer_width(config), convolving)
         # Without autocast, returns and observations reach the model in float32, not bfloat16.
-        super().__init__(autocast=False, **kwargs)
-        self.trackers = [keras.metrics.Mean(name=name) for name in term_names]
+        super().__init__(autocast=False, dtype=dtype, **kwargs)
+        self.data, self.config, self.returns = data, config, dict(returns)
 
-    def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
-        """The losses and metrics of a batch, under the `term_names`."""
+    def finish_building(self, loss_weights: Mapping[str, float]) -> None:
+        """Creates all weights. `loss_weights` has each term's weight in the loss; a metric's is 0."""
+        self.track(loss_weights)
+        self.built = True
+        self(blank_window(self.data, 1, self.window_spec.length))
+
+    @property
+    def window_spec(self) -> WindowSpec:
         raise NotImplementedError
 
-    def compile(self, optimizer: Any = "adam", *, jit_compile: Any = "auto", **kwargs: Any) -> None:
-        """As in Keras, except that `jit_compile="auto"` also compiles on a CPU."""
-        self._compile_update = False
-        if jit_compile == "auto":
-            one_device = not ON_TENSORFLOW or self._distribute_strategy is None
-            may_compile = one_device and not kwargs.get("run_eagerly")
-            jit_compile = may_compile and xla_is_fastest(self)
-            # Where the passes are faster without XLA, the optimizer's many small ops still fuse.
-            self._compile_update = may_compile and not jit_compile
-        super().compile(optimizer, jit_compile=jit_compile, **kwargs)
-        if not self.optimizer.built:
-            self.optimizer.build(self.trainable_variables)
+    def readers(self) -> list[ObservationTokens]:
+        """Every layer that takes raw observations."""
+        raise NotImplementedError
 
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        """Chooses the compiler for the machine that loads the model, not the one that saved it."""
-        self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
+    def fields_read(self) -> list[str]:
+        """The fields of a window that it needs, besides `valid`."""
+        raise NotImplementedError
 
-    def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
-        _require_steps(x, kwargs, "steps_per_epoch")
-        _require_steps(kwargs.get("validation_data"), kwargs, "validation_steps")
-        if hasattr(x, "cardinality"):  # Keras warns that it cannot shuffle a tf.data.Dataset.
-            kwargs.setdefault("shuffle", False)
-        return super().fit(x, **kwargs)
+    @staticmethod
+    def transformer_width(config: Any) -> int:
+        return config.width if config.family == "sequence" else 0
 
-    def evaluate(self, x: Any = None, **kwargs: Any) -> Any:
-        _require_steps(x, kwargs, "steps")
-        return super().evaluate(x, **kwargs)
+    @property
+    def history_steps(self) -> int:
+        return self.readers()[0].history
 
-    def compute_loss(
-        self,
-        x: Window,
-        y: None = None,
-        y_pred: Any = None,
-        sample_weight: None = None,
-        training: bool = True,
-    ) -> Tensor:
-        """This replica's part of the loss: its sums over the counts of all replicas."""
-        terms = self.terms(x, y_pred)
-        loss = 0.0
-        for tracker in self.trackers:
-            values, mask, weight = terms[tracker.name]
-            counted = ops.cast(mask, "float32")
-            tracker.update_state(values, sample_weight=counted)
-            if weight:
-                count = ops.maximum(_sum_over_replicas(ops.sum(counted)), 1.0)
-                loss += weight * ops.sum(values * counted) / count
-        return loss
+    @property
+    def clips_rewards(self) -> bool:
+        return self.config.clips_rewards_of(self.data)
 
-    def train_step(self, *state_and_window: Any) -> Any:
-        if not ON_TENSORFLOW:
-            return super().train_step(*state_and_window)
-        (window,) = state_and_window
-        with tf.GradientTape() as tape:
-            loss = self.compute_loss(window, y_pred=self(window, training=True))
-            scaled = self.optimizer.scale_loss(loss)
-        self._loss_tracker.update_state(loss * self.distribute_strategy.num_replicas_in_sync)
-        weights = self.trainable_weights
-        # An embedding's sparse gradient repeats rows, which would spoil the norm that is clipped.
-        gradients = [
-            tf.zeros_like(weight) if gradient is None else tf.convert_to_tensor(gradient)
-            for weight, gradient in zip(weights, tape.gradient(scaled, weights), strict=True)
-        ]
-        if self.optimizer.global_clipnorm or self.optimizer.clipnorm or self.optimizer.clipvalue:
-            gradients = _gather_on_first_replica(gradients)
+    @property
+    def has_quick_steps(self) -> bool:
+        return not (self.readers()[0].image_keys or self.transformer_width(self.config))
 
-        def update(gradients: list[Tensor]) -> None:
-            self.optimizer.apply(gradients, weights)
+    def checked(self, window: Window, keys: list[str] | None = None) -> Window:
+        """The fields that this model uses, in their proper types, with zeros in the padding."""
+        blank, keys = blank_window(self.data, 1, 1), keys or self.fields_read()
+        if missing := [key for key in keys if key not in window]:
+            raise InputError(f"The window lacks {', '.join(missing)}, which this model reads.")
+        kept = {
+            key: keras.tree.map_structure(
+                functools.partial(_as_field, key), window[key], blank[key]
+            )
+            for key in keys
+        }
+        shape = ops.shape(keras.tree.flatten(kept)[0])[:2]
+        valid = ops.cast(window["valid"], "bool") if "valid" in window else ops.ones(shape, "bool")
+        return blank_padding(kept, valid) | {"valid": valid}
 
-        (tf.function(update, jit_compile=True) if self._compile_update else update)(gradients)
-        return self.get_metrics_result()
+    def copy(self, **settings: Any) -> Self:
+        """A model with these weights, and `settings` changed in its config."""
+        config = self.Config.parse(self.config.model_dump(), settings)
+        twin = type(self)(self.data, config, self.returns)
+        twin.set_weights(self.get_weights())
+        return twin
+
+    def start_from(self, trained: "WindowModel") -> None:
+        """Takes the weights of a model of the same architecture, statistics included."""
+        copy_weights(trained, self)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "data": dataclasses.asdict(self.data),
+            "config": self.config.model_dump(),
+            "returns": [(task, *dataclasses.astuple(r)) for task, r in self.returns.items()],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        check_version("The saved model", config["format_version"], FORMAT_VERSION)
+        return cls(
+            pydantic.TypeAdapter(DataSpec).validate_python(config["data"]),
+            cls.Config.parse(config["config"]),
+            {task: ReturnRange(*bounds) for task, *bounds in config["returns"]},
+            name=config["name"],
+        )
 
     def get_build_config(self) -> None:
         """Every weight exists once the constructor returns, so there is nothing to build later."""
 
-    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        """Under a strategy, Keras would build by averaging a batch of integers, and drop it."""
+
+def copy_weights(source: keras.layers.Layer, target: keras.layers.Layer) -> None:
+    theirs, ours = ([(w.name, tuple(w.shape)) for w in x.weights] for x in (source, target))
+    if theirs != ours:
+        old, new = next(
+            (pair for pair in zip(theirs, ours, strict=False) if pair[0] != pair[1]),
+            (f"{len(theirs)} arrays of weights", len(ours)),
+        )
+        raise InputError(
+            f"The model to start from does not have this architecture: it has {old} where this "
+            f"one has {new}."
+        )
+    target.set_weights(source.get_weights())
 
 
-def _sum_over_replicas(value: Any) -> Any:
-    if not ON_TENSORFLOW or not tf.distribute.has_strategy():
-        return value
-    return tf.distribute.get_replica_context().all_reduce("SUM", value)
-
-
-def _gather_on_first_replica(gradients: list[Tensor]) -> list[Tensor]:
-    """Keras clips on each replica and then sums. With the whole gradient on one, it clips that."""
-    if not tf.distribute.has_strategy():
-        return gradients
-    first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0
-    return [tf.cast(first, "float32") * gradient for gradient in _sum_over_replicas(gradients)]
-
-
-def _require_steps(data: Any, arguments: Mapping[str, Any], name: str) -> None:
-    if arguments.get(name) is None and hasattr(data, "cardinality") and data.cardinality() == -1:
-        raise InputError(f"These windows never end. Pass `{name}`, or cut them with `.take(n)`.")
+def _as_field(key: str, value: Tensor, blank: np.ndarray) -> Tensor:
+    if len(value.shape) != blank.ndim or tuple(value.shape[2:]) != blank.shape[2:]:
+        expected = ", ".join(map(str, ["batch", "time", *blank.shape[2:]]))
+        raise InputError(f"Expected {key} of shape [{expected}], got {list(value.shape)}.")
+    if blank.dtype == np.uint8 and "float" in keras.backend.standardize_dtype(value.dtype):
+        raise InputError("Frames must be uint8, from 0 to 255. The model scales them itself.")
+    return ops.cast(value, str(blank.dtype))

@@ -8,6 +8,8 @@ import keras
 NARROWEST_FOR_CPU_BFLOAT16 = 256
 """Below this width, a CPU's faster products do not pay for the casts and for giving up XLA."""
 
+STEPS_IN_AN_EXECUTION = 50
+
 
 def best_precision(width: int, convolves: bool) -> str:
     if keras.backend.backend() == "jax":
@@ -31,6 +33,19 @@ def xla_is_fastest(model: keras.Model) -> bool:
     return model.compute_dtype == "float32" and not convolves
 
 
+def steps_in_an_execution(quick_steps: bool) -> int:
+    """Returning to Python costs more than a small MLP's step, and leaves a TPU idle."""
+    if keras.backend.backend() == "jax":
+        return 1  # It dispatches the next step while this one runs.
+    return STEPS_IN_AN_EXECUTION if quick_steps or on_tpu_strategy() else 1
+
+
+def on_tpu_strategy() -> bool:
+    import tensorflow as tf
+
+    return isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
+
+
 def has_accelerator() -> bool:
     if keras.backend.backend() == "jax":
         import jax
@@ -38,9 +53,7 @@ def has_accelerator() -> bool:
         return jax.default_backend() != "cpu"
     import tensorflow as tf
 
-    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices()) or (
-        isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
-    )
+    return on_tpu_strategy() or any(d.device_type != "CPU" for d in tf.config.get_visible_devices())
 
 
 @functools.cache

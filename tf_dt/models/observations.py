@@ -1,6 +1,7 @@
-"""A whole observation, of any structure, to the tokens of its step."""
+"""A whole observation, of any structure, to the tokens or the features of its step."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,8 +9,9 @@ import numpy as np
 from keras import ops
 
 from tf_dt.errors import InputError
-from tf_dt.layers.tokenizers import ConvTokenizer, PatchTokenizer, VectorTokenizer
-from tf_dt.models.config import SequenceConfig
+from tf_dt.layers.mlp import Mlp
+from tf_dt.layers.tokenizers import ConvTokenizer, ImpalaTokenizer, PatchTokenizer, VectorTokenizer
+from tf_dt.models.config import ModelConfig
 from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, observation_items
 
 
@@ -21,7 +23,7 @@ class ObservationTokens(keras.layers.Layer):
         history: The earlier steps that a step's tokens are made from.
     """
 
-    def __init__(self, spec: ObservationSpec, config: SequenceConfig, **kwargs: Any) -> None:
+    def __init__(self, spec: ObservationSpec, config: ModelConfig, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         parts = observation_items(spec)
         self.image_keys = [key for key, part in parts.items() if part.is_image]
@@ -60,7 +62,7 @@ class ObservationTokens(keras.layers.Layer):
         # A feature that never moved in the data must not explode when it moves in play.
         vector.deviation.assign(np.where(np.less(deviation, 1e-6), 1, deviation).astype(np.float32))
 
-    def _frame_tokenizer(self, frame: ArraySpec, config: SequenceConfig) -> PatchTokenizer:
+    def _frame_tokenizer(self, frame: ArraySpec, config: ModelConfig) -> PatchTokenizer:
         shared: dict[str, Any] = {
             "grid": config.grid,
             "width": config.width,
@@ -69,11 +71,33 @@ class ObservationTokens(keras.layers.Layer):
             "dtype": self.dtype_policy,
         }
         if convolves(frame, config):
-            return ConvTokenizer(config.channels, **shared)
+            kind = ConvTokenizer if config.tokenizer == "conv" else ImpalaTokenizer
+            return kind(config.channels, **shared)
         return PatchTokenizer(**shared)
 
 
-def convolves(part: ArraySpec, config: SequenceConfig) -> bool:
+class Encoder(keras.layers.Layer):
+    """The trunk of the models without a transformer: a step's tokens side by side, then an MLP.
+
+    Attributes:
+        size: Its outputs for one step. They are not yet through a ReLU.
+    """
+
+    def __init__(
+        self, spec: ObservationSpec, config: ModelConfig, hidden: Sequence[int], **kwargs: Any
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.tokens = ObservationTokens(spec, config, dtype=self.dtype_policy)
+        self.mlp = Mlp(self.tokens.size * config.width, hidden, dtype=self.dtype_policy)
+        self.size = self.mlp.size
+
+    def call(self, observation: Any) -> Tensor:
+        """`[batch, history + steps, ...]` to `[batch, steps, size]`."""
+        tokens = self.tokens(observation)
+        return self.mlp(ops.reshape(tokens, (-1, tokens.shape[1], math.prod(tokens.shape[2:]))))
+
+
+def convolves(part: ArraySpec, config: ModelConfig) -> bool:
     """A grid world's few cells are too small to convolve, whatever the tokenizer."""
     large = part.is_image and min(part.shape[:2]) >= ConvTokenizer.SMALLEST_FRAME
-    return large and config.tokenizer == "conv"
+    return large and config.tokenizer != "patches"

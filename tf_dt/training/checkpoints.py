@@ -1,24 +1,27 @@
 """Checkpoints from which training continues as if it had never stopped."""
 
+import logging
+import re
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import keras
 import numpy as np
 
+from tf_dt import storage
 from tf_dt.errors import InputError, check_version
-from tf_dt.folders import new_file
 from tf_dt.training.periodic import Periodic
 
 FORMAT_VERSION = 1
 KEPT = 2
 
+log = logging.getLogger(__name__)
+
 
 class SaveCheckpoints(Periodic):
     """Saves weights, random state and optimizer. The step fixes the schedule and the data."""
 
-    def __init__(self, folder: Path, every: int) -> None:
+    def __init__(self, folder: str, every: int) -> None:
         super().__init__(every)
         self.folder = folder
 
@@ -28,33 +31,45 @@ class SaveCheckpoints(Periodic):
             raise InputError(
                 f"A weight is not finite at step {self.step}. Earlier checkpoints are intact."
             )
-        self.folder.mkdir(exist_ok=True)
-        with new_file(self.folder / f"{self.step:010}.npz") as path:
-            np.savez(path, *values, format_version=FORMAT_VERSION)
-        for old in list_checkpoints(self.folder)[:-KEPT]:
-            old.unlink()
-
-
-def restore_checkpoint(model: keras.Model, folder: Path) -> int:
-    """Loads the newest checkpoint, if any, into a compiled model. Returns the steps done."""
-    for path in list_checkpoints(folder)[-1:]:
+        path = f"{self.folder}/{self.step:010}.npz"
         try:
-            with np.load(path) as stored:
-                check_version(str(path), int(stored["format_version"]), FORMAT_VERSION)
-                for number, variable in enumerate(_variables(model)):
+            with storage.new_file(path) as scratch:
+                np.savez(scratch, *values, format_version=FORMAT_VERSION)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are intact, "
+                "and the same command continues from the last."
+            ) from error
+        # Any later ones are damaged, or training would have resumed from them.
+        for old in [other for other in list_checkpoints(self.folder) if other <= path][:-KEPT]:
+            storage.remove(old)
+
+
+def restore_checkpoint(model: keras.Model, folder: str) -> int:
+    """Loads the newest sound checkpoint, if any, into a compiled model. Returns the steps done."""
+    paths, variables = list_checkpoints(folder), _variables(model)
+    for path in reversed(paths):
+        try:
+            with storage.local(path) as file, np.load(file) as stored:
+                check_version(path, int(stored["format_version"]), FORMAT_VERSION)
+                for number, variable in enumerate(variables):
                     variable.assign(stored[f"arr_{number}"])
+            break
         except InputError:
             raise
-        except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{path} is damaged ({error}). Remove it to resume from the one before."
-            ) from error
-    return int(model.optimizer.iterations)
+        except (EOFError, KeyError, NotImplementedError, ValueError, zipfile.BadZipFile) as error:
+            if path == paths[0]:
+                raise InputError(
+                    f"{path} is damaged ({error}), and no sound checkpoint is left. "
+                    f"Remove {folder} to start again."
+                ) from error
+            log.warning("%s is damaged (%s). Falling back to the one before.", path, error)
+    return int(model.optimizer.iterations.numpy())
 
 
-def list_checkpoints(folder: Path) -> list[Path]:
+def list_checkpoints(folder: str) -> list[str]:
     """Oldest first."""
-    return sorted(folder.glob("[0-9]*.npz"))
+    return [f"{folder}/{x}" for x in storage.children(folder) if re.fullmatch(r"\d+\.npz", x)]
 
 
 def _variables(model: keras.Model) -> list[keras.Variable]:

@@ -15,15 +15,17 @@ class OptimizerSettings(Settings, frozen=True):
     Attributes:
         warmup_steps: The rate rises linearly over these, or a tenth of all steps if that is fewer.
         final_rate: The share of the rate left at the last step, after a cosine decay.
+        epsilon: Added to the denominator. By default 1e-6 for LAMB and 1e-8 for AdamW.
         decay_kernels_only: Spare embeddings, biases and layer norms from weight decay.
         clip_norm: The limit on the norm of the whole gradient; 0 for none.
     """
 
-    name: Literal["lamb", "adamw"] = "lamb"
+    name: Literal["lamb", "adamw", "sgd"] = "lamb"
     learning_rate: float = Field(default=3e-4, gt=0)
     warmup_steps: int = Field(default=4000, ge=0)
     final_rate: float = Field(default=1.0, ge=0, le=1)
     beta_2: float = Field(default=0.999, gt=0, lt=1)
+    epsilon: float | None = Field(default=None, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     decay_kernels_only: bool = False
     clip_norm: float = Field(default=1.0, ge=0)
@@ -46,17 +48,15 @@ def make_optimizer(steps: int | None = None, **settings: Any) -> keras.optimizer
         decay_steps=1 if steps is None else steps - warmup,
         alpha=chosen.final_rate,
     )
-    kind, epsilon = {
-        "lamb": (keras.optimizers.Lamb, 1e-6),
-        "adamw": (keras.optimizers.AdamW, 1e-8),
-    }[chosen.name]
-    optimizer = kind(
-        schedule,
-        beta_2=chosen.beta_2,
-        epsilon=epsilon,
-        weight_decay=chosen.weight_decay,
-        global_clipnorm=chosen.clip_norm or None,
-    )
+    shared = {"weight_decay": chosen.weight_decay or None, "global_clipnorm": chosen.clip_norm or None}
+    if chosen.name == "sgd":
+        optimizer = keras.optimizers.SGD(schedule, **shared)
+    else:
+        lamb = chosen.name == "lamb"
+        # Keras's Adam decouples its weight decay, and so is AdamW.
+        kind = keras.optimizers.Lamb if lamb else keras.optimizers.Adam
+        epsilon = chosen.epsilon or (1e-6 if lamb else 1e-8)
+        optimizer = kind(schedule, beta_2=chosen.beta_2, epsilon=epsilon, **shared)
     if chosen.decay_kernels_only:
         optimizer.exclude_from_weight_decay(
             var_names=["bias", "gamma", "beta", "table", "positions", "times"]

@@ -21,7 +21,7 @@ class Periodic(keras.callbacks.Callback):
         raise NotImplementedError
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.step = self._fired = int(self.model.optimizer.iterations)
+        self.step = self._fired = int(self.model.optimizer.iterations.numpy())
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch_start = self.step

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_dt.acting.evaluation import evaluate
-from tf_dt.acting.policy import make_policy
+from tf_dt.acting.policy import following
 from tf_dt.acting.scores import Scores
 from tf_dt.envs.registry import Environment
 from tf_dt.specs import Window, observation_items
@@ -20,12 +20,15 @@ PICTURES = 4
 
 
 class Summaries(Periodic):
-    def __init__(self, folder: str | PathLike[str], every: int) -> None:
+    """Without a `folder` it does its work but writes nothing, as a worker beside the chief must."""
+
+    def __init__(self, folder: str | PathLike[str] | None, every: int) -> None:
         super().__init__(every)
-        self.writer = tf.summary.create_file_writer(str(folder))
+        summary = tf.summary
+        self.writer = summary.create_file_writer(str(folder)) if folder else summary.create_noop_writer()
 
     def fire(self, logs: Mapping[str, float]) -> None:
-        with self.writer.as_default(step=self.step):
+        with self.writer.as_default(self.step):
             self.write(logs)
         self.writer.flush()
 
@@ -36,7 +39,7 @@ class Summaries(Periodic):
 class LogMetrics(Summaries):
     """Losses and accuracies since the last time, the learning rate, and throughput."""
 
-    def __init__(self, folder: str | PathLike[str], every: int, batch_size: int) -> None:
+    def __init__(self, folder: str | PathLike[str] | None, every: int, batch_size: int) -> None:
         super().__init__(folder, every)
         self.batch_size = batch_size
 
@@ -58,7 +61,7 @@ class LogMetrics(Summaries):
 class LogValidation(Summaries):
     """The same metrics on held-out windows. It resets them, so list it after `LogMetrics`."""
 
-    def __init__(self, folder: str | PathLike[str], every: int, windows: tf.data.Dataset) -> None:
+    def __init__(self, folder: str | PathLike[str] | None, every: int, windows: tf.data.Dataset) -> None:
         super().__init__(folder, every)
         self.windows = windows
 
@@ -76,11 +79,11 @@ class LogPictures(Summaries):
         self.window = keras.tree.map_structure(lambda field: field[:PICTURES], window)
 
     def write(self, logs: Mapping[str, float]) -> None:
-        keys = self.model.observation_tokens.image_keys
+        keys = self.model.readers()[0].image_keys
         for key in keys:
             strips = window_pictures(observation_items(self.window["observation"])[key])
             tf.summary.image(f"windows/{key}", strips, max_outputs=PICTURES)
-        if keys and self.model.config.grid > 1:
+        if keys and self.model.config.grid > 1 and hasattr(self.model, "attention"):
             tiles = attention_pictures(self.model, self.window)
             tf.summary.image("attention", tiles, max_outputs=PICTURES)
 
@@ -100,12 +103,12 @@ class LogScores(Summaries):
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
-        self._policy = make_policy(self.model)
+        self._policy, self._catch_up = following(self.model)
         # One step now finds a wrong environment before the training does.
         evaluate(self._policy, self.environments, **self.options | {"episodes": 1, "max_steps": 1})
 
     def write(self, logs: Mapping[str, float]) -> None:
-        self._policy.weights.set_weights(self.model.get_weights())
+        self._catch_up()
         write_scores(evaluate(self._policy, self.environments, **self.options))
 
 

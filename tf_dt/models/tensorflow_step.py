@@ -1,0 +1,146 @@
+"""The training step on TensorFlow. It gives the same update under any `tf.distribute` strategy."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_dt import replicas
+from tf_dt.errors import InputError
+from tf_dt.models.fitting import Fitting
+from tf_dt.models.hardware import on_tpu_strategy, xla_is_fastest
+from tf_dt.specs import Tensor, Window
+
+
+class TensorFlowStep(Fitting):
+    def compile(self, optimizer: Any = "adam", *, jit_compile: Any = "auto", **kwargs: Any) -> None:
+        alone = self._distribute_strategy is None
+        if not alone and getattr(optimizer, "gradient_accumulation_steps", None):
+            raise InputError(
+                "Keras's gradient_accumulation_steps fails under a strategy. "
+                "Use `model.compile(optimizer, accumulation=n)` with the whole batch."
+            )
+        # A TPU strategy compiles the whole step itself.
+        ours_to_compile = not (kwargs.get("run_eagerly") or on_tpu_strategy())
+        automatic = jit_compile == "auto"
+        xla = ours_to_compile and (xla_is_fastest(self) if automatic else jit_compile)
+        # XLA cannot compile what replicas tell each other, only the passes in between.
+        self._compile_passes = xla and not alone
+        # Where the passes are faster without XLA, the optimizer's many small ops still fuse.
+        self._compile_update = ours_to_compile and automatic and alone and not xla
+        super().compile(optimizer, jit_compile=xla and alone, **kwargs)
+
+    def train_step(self, window: Window) -> dict[str, Tensor]:
+        loss, gradients = self._accumulate(window, self.counts(window))
+        optimizer = self.optimizer
+        if optimizer.global_clipnorm or optimizer.clipnorm or optimizer.clipvalue:
+            # Keras clips on each replica and then sums. With it all on one, it clips the whole.
+            gradients = _gather_on_first_replica(gradients)
+
+        def update(gradients: list[Tensor]) -> None:
+            optimizer.apply(gradients, self.trainable_weights)
+            self.after_update(optimizer.iterations)
+
+        _compiled(update, self._compile_update)(gradients)
+        return self._results(loss)
+
+    def test_step(self, window: Window) -> dict[str, Tensor]:
+        return self._results(self.compute_loss(window, y_pred=self(window)))
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:  # type: ignore[has-type]
+            self.train_function = self._execution(self.train_step)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:  # type: ignore[has-type]
+            self.test_function = self._execution(self.test_step)
+
+    def replica_count(self) -> int:
+        return self.distribute_strategy.num_replicas_in_sync
+
+    def _accumulate(self, window: Window, counts: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        passes = _compiled(self._passes, self._compile_passes and not self.compares_rows)
+        if self.accumulation == 1:
+            return passes(window, counts)
+
+        def in_parts(field: Tensor) -> Tensor:
+            return tf.reshape(field, (self.accumulation, -1, *field.shape[1:]))
+
+        zeros = tf.zeros(()), [tf.zeros_like(weight) for weight in self.trainable_weights]
+        return tf.foldl(
+            lambda sums, part: tf.nest.map_structure(tf.add, sums, passes(part, counts)),
+            tf.nest.map_structure(in_parts, window),
+            zeros,
+            parallel_iterations=1,  # Or several parts' activations would be alive at once.
+        )
+
+    def _passes(self, window: Window, counts: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+        forward = _compiled(
+            lambda window: self(window, training=True), self._compile_passes and self.compares_rows
+        )
+        with tf.GradientTape() as tape:
+            loss = self.compute_loss(window, counts, forward(window))
+            scaled = self.optimizer.scale_loss(loss)
+        weights = self.trainable_weights
+        # An embedding's sparse gradient repeats rows, which would spoil the norm that is clipped.
+        return loss, [
+            tf.zeros_like(weight) if gradient is None else tf.convert_to_tensor(gradient)
+            for weight, gradient in zip(weights, tape.gradient(scaled, weights), strict=True)
+        ]
+
+    def _results(self, loss: Tensor) -> dict[str, Tensor]:
+        self._loss_tracker.update_state(loss * self.replica_count())
+        return self.get_metrics_result()
+
+    def _execution(self, step: Callable[[Window], Any]) -> Callable[[Any], dict[str, Tensor]]:
+        """Runs `steps_per_execution` steps, and reads the metrics of all replicas.
+
+        Keras's own crashes on several steps under a strategy, and on several workers' logs.
+        """
+
+        def one(window: Window) -> dict[str, Tensor]:
+            self.distribute_strategy.run(step, args=(window,))
+            return self.get_metrics_result()
+
+        def silent(window: Window) -> None:
+            self.distribute_strategy.run(step, args=(window,))
+
+        if not self.run_eagerly:
+            options = {"jit_compile": self.jit_compile, "autograph": False, "reduce_retracing": True}
+            one, silent = tf.function(one, **options), tf.function(silent, **options)
+
+        @tf.function(autograph=False)
+        def several(iterator: Any, count: Tensor) -> dict[str, Tensor]:
+            def advance(done: Tensor) -> list[Tensor]:
+                silent(next(iterator))
+                return [done + 1]
+
+            tf.while_loop(lambda done: done < count, advance, [0], parallel_iterations=1)
+            return self.get_metrics_result()
+
+        def execute(iterator: Any) -> dict[str, Tensor]:
+            count = self.steps_per_execution
+            in_graph = isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator)
+            if count > 1 and in_graph and not self.run_eagerly:
+                return several(iterator, tf.constant(count))
+            logs = one(next(iterator))
+            for window in itertools.islice(iterator, count - 1):
+                logs = one(window)
+            return logs
+
+        return execute
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Under a strategy, Keras would build by averaging a batch of integers, and drop it."""
+
+
+def _compiled(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False) if wanted else function
+
+
+def _gather_on_first_replica(gradients: list[Tensor]) -> list[Tensor]:
+    if not tf.distribute.has_strategy():
+        return gradients
+    first = tf.cast(replicas.index() == 0, "float32")
+    return [first * gradient for gradient in replicas.total(gradients)]

@@ -1,0 +1,89 @@
+"""An actor in a process of its own. The server tells it what to play, and with which weights."""
+
+import json
+import logging
+import time
+from typing import Any
+
+import numpy as np
+import optree
+
+from tf_dt import storage
+from tf_dt.acting.policy import make_policy
+from tf_dt.data.pool import copy_rows, episode_rows
+from tf_dt.data.source import Episode
+from tf_dt.envs.registry import refuse_imports
+from tf_dt.models.q import QModel
+from tf_dt.online.actors import Actors, OnlineSettings
+from tf_dt.online.local_replay import MOST_UNSAVED_STEPS, ExperienceLog
+from tf_dt.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
+from tf_dt.specs import blank_window
+
+STEPS_BETWEEN_NEWS = 100
+
+log = logging.getLogger(__name__)
+
+
+def act(address: str, seed: int | None = None, out: str | None = None) -> None:
+    """Plays for the learner at a Reverb server until it has finished.
+
+    Args:
+        seed: By default a random one, so that no two actors play the same episodes.
+        out: A folder of this actor's own, in which to log its episodes as RLDS.
+    """
+    reverb = import_reverb()
+    client = reverb.Client(address)
+    log.info("Waiting for a learner at %s", address)
+    while not tables_of(client)[LEARNER].current_size:
+        time.sleep(0.2)
+    news, weights = _latest(client)
+    settings = OnlineSettings.parse(news["online"], origin=address)
+    for name in settings.environments:
+        refuse_imports(name, address)
+    policy = make_policy(QModel.from_config(news["model"]))
+    model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
+    writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
+    experience, unsaved = out and ExperienceLog(storage.location(out)), list[Episode]()
+    published, may_play = None, True
+    try:
+        while True:
+            if published != (count := tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed):
+                published, (news, weights) = count, _latest(client)
+                model.online.set_weights(weights)
+                actors.epsilon = settings.epsilon(news["updates"])
+            if news["finished"]:
+                return
+            for episode in actors.play(STEPS_BETWEEN_NEWS) if may_play else []:
+                _insert(writer, model, episode)
+                unsaved += [episode] * bool(experience)
+            try:
+                writer.flush(timeout_ms=1000)
+                may_play = True
+            except reverb.DeadlineExceededError:  # The rate limiter is waiting for the learner.
+                may_play = False
+            if experience and sum(map(len, unsaved)) > MOST_UNSAVED_STEPS:
+                experience.append(unsaved)
+                unsaved = []
+    finally:
+        if experience and unsaved:
+            experience.append(unsaved)
+
+
+def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
+    (sample,) = next(client.sample(LEARNER))
+    news, *weights = sample.data
+    return json.loads(news.item() if hasattr(news, "item") else news), weights
+
+
+def _insert(writer: Any, model: QModel, episode: Episode) -> None:
+    """Sends the sampler's rows once each, between padding, and an item for each step's window."""
+    spec = model.window_spec
+    fields, count = episode_rows(episode, spec)
+    padded = blank_window(model.data, 1, len(episode) + spec.length - 1)
+    rows = optree.tree_map(lambda field: field[0], padded)
+    copy_rows(rows, spec.history, fields, slice(0, count))
+    for number, row in enumerate(zip(*optree.tree_leaves(rows), strict=True), start=1):
+        writer.append(row)
+        if number >= spec.length:
+            window = tuple(column[-spec.length :] for column in writer.history)
+            writer.create_item(WINDOWS, 1.0, window)

@@ -1,0 +1,47 @@
+"""Stopping between two steps, when the user or the machine's owner asks."""
+
+import signal
+import threading
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from tf_dt.training.periodic import Periodic
+from tf_dt.training.strategy import from_each_worker
+
+SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+class StopOnSignals(Periodic):
+    """Ends `fit` after Ctrl-C or SIGTERM, at the same step on all workers. A second one is fatal.
+
+    It listens within a `with` block, and only on the main thread, where Python delivers signals.
+
+    Attributes:
+        received: The signal's number, or 0.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(every=1)
+        self.received, self._handlers = 0, dict[int, Any]()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: TracebackType | None) -> None:
+        self._restore()
+
+    def fire(self, logs: Mapping[str, float]) -> None:
+        strategy = getattr(self.model, "distribute_strategy", None)
+        if received := int(from_each_worker(strategy, self.received).max()):
+            self.received, self.model.stop_training = received, True
+
+    def _note(self, number: int, frame: Any) -> None:
+        self.received = number
+        self._restore()
+
+    def _restore(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
