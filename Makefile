@@ -1,10 +1,12 @@
-# Every target sets up what it needs, under .venv and .venv-peers.
+# Every target sets up what it needs, in environments named .venv*.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv-peers/.ready
+REVERB := .venv-reverb/.ready
+OLDEST := .venv-oldest/.ready
 
-.PHONY: install quickstart test test-slow lint peers bench
+.PHONY: install quickstart test test-slow test-reverb test-oldest lint peers reverb bench
 
 install: $(READY)
 
@@ -14,8 +16,15 @@ quickstart: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-test-slow: $(READY)
-	$(BIN)/pytest -q -n 2 -m slow
+test-slow: $(READY) test-reverb
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+test-reverb: $(REVERB)
+	.venv-reverb/bin/python -c "import reverb" 2>/dev/null
+	.venv-reverb/bin/pytest -q tests/online/test_reverb.py
+
+test-oldest: $(OLDEST)
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,12 +34,25 @@ lint: $(READY)
 
 peers: $(PEERS)
 
+reverb: $(REVERB)
+
 bench: $(READY) $(PEERS)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python experiments/benchmark.py
 
 $(READY): setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[dev,mujoco]"
+	touch $@
+
+$(OLDEST): setup.py
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q -e ".[dev,mujoco]" "tensorflow==2.20.*"
+	touch $@
+
+$(REVERB): requirements/reverb.txt
+	$(PYTHON) -m venv .venv-reverb
+	.venv-reverb/bin/pip install -q -r $<
+	.venv-reverb/bin/pip install -q --no-deps keras==3.12.4 -e .
 	touch $@
 
 $(PEERS): experiments/peers/requirements.txt

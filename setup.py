@@ -38,6 +38,10 @@ setup(
     ],
     extras_require={
         "mujoco": ["gymnasium[mujoco]"],
-        "dev": ["import-linter", "mypy", "psutil", "pytest", "pytest-xdist", "ruff"],
+        "jax": ["jax"],
+        "dev": [
+            *("import-linter", "ipykernel", "jax", "mypy", "nbclient", "psutil"),
+            *("pytest", "pytest-xdist", "ruff"),
+        ],
     },
 )

@@ -1,20 +1,23 @@
-"""The Decision Transformer on regenerated Hopper data.
+"""The Decision Transformer and CQL on regenerated Hopper data. `medium` needs `make peers`.
 
-python experiments/hopper.py medium MEDIUM_DATA --out RUN       beside d3rlpy; needs `make peers`
+python experiments/hopper.py medium MEDIUM_DATA --out RUNS [--preset cql]      beside d3rlpy
 python experiments/hopper.py mix MEDIUM_DATA --expert Hopper.npz --out RUN
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 from pathlib import Path
 
 import numpy as np
+from flat_data import save_flat
 
 import tf_dt
 
 ROOT = Path(__file__).resolve().parents[1]
 EPISODES = 32
+SIDES = ["tf_dt", "d3rlpy"]
 
 
 def report(label, returns):
@@ -22,37 +25,33 @@ def report(label, returns):
     print(f"{label}: {np.mean(returns):.0f} ± {error:.0f} over {len(returns)} episodes", flush=True)
 
 
-def trained_policy(sources, arguments):
+def trained_policy(sources, out, arguments, seed=0):
     data, training = {"sources": list(map(str, sources))}, {"steps": arguments.steps}
-    tf_dt.train("dt", arguments.out, data=data, training=training)
-    return tf_dt.load_policy(arguments.out)
+    if not (out / "policy").exists():
+        tf_dt.train(arguments.preset, out, data=data, training=training, seed=seed)
+    return tf_dt.load_policy(out)
 
 
 def medium(arguments):
-    episodes = tf_dt.load_episodes(arguments.data)
+    episodes, flat = tf_dt.load_episodes(arguments.data), arguments.out / "flat.npz"
     report("data", episodes.returns())
-    score = tf_dt.evaluate(trained_policy([arguments.data], arguments), episodes=EPISODES).games[
-        "Hopper-v5"
-    ]
-    report(f"dt, target {score.target_return:.0f}", score.returns)
-
-    parts = list(episodes)
-    ends = np.concatenate([np.arange(len(e)) == len(e) - 1 for e in parts])
-    terminal = np.repeat([e.terminal for e in parts], [len(e) for e in parts])
-    np.savez(
-        arguments.out / "flat.npz",
-        observations=np.concatenate([e.observation[: len(e)] for e in parts]),
-        actions=np.concatenate([e.action for e in parts]),
-        rewards=np.concatenate([e.reward for e in parts]),
-        terminals=ends & terminal,
-        timeouts=ends & ~terminal,
-    )
-    peer = [ROOT / ".venv-peers/bin/python", ROOT / "experiments/peers/d3rlpy_hopper.py"]
-    options = (
-        f"--steps {arguments.steps} --target-return {score.target_return} --episodes {EPISODES}"
-    )
-    output = subprocess.check_output([*peer, arguments.out / "flat.npz", *options.split()])
-    report("d3rlpy, same target", json.loads(output.splitlines()[-1]))
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    save_flat(episodes, flat)
+    target = episodes.return_ranges()["Hopper"].target if arguments.preset == "dt" else None
+    means = {side: [] for side in arguments.sides}
+    for seed, side in itertools.product(arguments.seeds, arguments.sides):
+        if side == "tf_dt":
+            policy = trained_policy([arguments.data], arguments.out / str(seed), arguments, seed)
+            returns = tf_dt.evaluate(policy, episodes=EPISODES).games["Hopper-v5"].returns
+        else:
+            peer = [ROOT / ".venv-peers/bin/python", ROOT / "experiments/peers/d3rlpy_hopper.py"]
+            options = f"--steps {arguments.steps} --episodes {EPISODES} --seed {seed}"
+            options += f" --target-return {target}" if target else ""
+            output = subprocess.check_output([*peer, arguments.preset, flat, *options.split()])
+            returns = json.loads(output.splitlines()[-1])
+        report(f"{side} {arguments.preset}, seed {seed}", returns)
+        means[side].append(np.mean(returns))
+    print({side: round(np.mean(scores)) for side, scores in means.items()})
 
 
 def mix(arguments):
@@ -70,7 +69,7 @@ def mix(arguments):
     tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", 200, seed=10**7), folder)
     means = [tf_dt.load_episodes(source).returns().mean() for source in (arguments.data, folder)]
     print(f"data: medium {means[0]:.0f}, expert {means[1]:.0f}")
-    policy = trained_policy([arguments.data, folder], arguments)
+    policy = trained_policy([arguments.data, folder], arguments.out, arguments)
     for target, score in tf_dt.sweep_targets(policy, "Hopper-v5", means, episodes=EPISODES).items():
         report(f"dt, target {target:.0f}", score.returns)
 
@@ -84,5 +83,8 @@ if __name__ == "__main__":
     parser.add_argument("--expert", help="CS 285's Hopper expert, as arrays.")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--preset", choices=["dt", "cql"], default="dt")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     arguments = parser.parse_args()
     {"medium": medium, "mix": mix}[arguments.experiment](arguments)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -11,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 import tf_dt
-from tf_dt.errors import InputError, Stopped
+from tf_dt.errors import InputError, LostWorker, Stopped
 from tf_dt.quiet import filter_native_output
 
 app = typer.Typer(
@@ -121,6 +122,9 @@ def train(
     except Stopped as stopped:
         print(stopped, file=sys.stderr)
         raise typer.Exit(128 + stopped.signal) from None
+    except LostWorker as lost:
+        print(lost, "Starting again, to wait for it.", file=sys.stderr, flush=True)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     print(f"Finished {out}. Score it with: tf-dt evaluate {out}")
 
 

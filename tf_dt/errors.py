@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad data, settings or arguments. The command line prints it without a traceback."""
 
 
+class LostWorker(InputError):
+    """Another worker is gone. TensorFlow can only rejoin its cluster from a new process."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that is not in `known`, suggesting the nearest one that is."""
     by_lowercase = {option.lower(): option for option in known}

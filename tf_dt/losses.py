@@ -11,7 +11,7 @@ from tf_dt.specs import Tensor
 
 def cross_entropy(logits: Tensor, label: Tensor) -> Tensor:
     """`[..., classes]` logits and `[...]` integer labels to `[...]`."""
-    return -ops.sum(ops.one_hot(label, logits.shape[-1]) * ops.log_softmax(logits), axis=-1)
+    return -ops.sum(ops.one_hot(label, ops.shape(logits)[-1]) * ops.log_softmax(logits), axis=-1)
 
 
 def accuracy(logits: Tensor, label: Tensor) -> Tensor:

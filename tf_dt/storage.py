@@ -41,6 +41,13 @@ def remove(path: str) -> None:
         (gfile.rmtree if gfile.isdir(path) else gfile.remove)(path)
 
 
+def remove_leftovers(folder: str) -> None:
+    """Removes the scratch files that a killed process left in a local folder."""
+    if not is_remote(folder):
+        for path in Path(folder).glob(".*partial-*"):
+            remove(str(path))
+
+
 def read_text(path: str) -> str:
     with _as_os_error(), gfile.GFile(path, "rb") as file:
         return file.read().decode("utf-8")

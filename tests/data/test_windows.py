@@ -9,7 +9,7 @@ import pytest
 import tf_dt
 from tests.builders import batches, counting_episodes, random_episodes
 from tf_dt import InputError, WindowSpec
-from tf_dt.data.pool import step_bytes
+from tf_dt.data.pool import Span, StepPool, step_bytes
 from tf_dt.data.source import EncodedFrames, encode_png
 from tf_dt.data.windows import raising_input_errors
 
@@ -126,14 +126,54 @@ def test_streaming_stays_within_its_budget():
     assert budget / 2 < peak < budget * 1.1
 
 
-def test_a_resumed_stream_does_not_replay_its_start(large):
+@pytest.mark.parametrize("start", [1, 50, 777])
+def test_a_resumed_stream_continues_where_it_was(large, start):
+    _, episodes, budget = large
+    mixed = tf_dt.mix([episodes, tf_dt.load_episodes(counting_episodes([90] * 9, "b", 200))], [2, 1])
+    unbroken = batches(mixed, WindowSpec(K), 64, 0, 0, budget)
+    resumed = batches(mixed, WindowSpec(K), 64, 0, start, budget)
+    for old, new in zip(itertools.islice(unbroken, start, start + 150), resumed, strict=False):
+        np.testing.assert_array_equal(new["observation"], old["observation"])
+
+
+def test_each_worker_streams_its_own_shards(large):
     _, episodes, budget = large
 
-    def first(start):
-        return next(batches(episodes, WindowSpec(K), 64, 0, start, budget))["observation"]
+    def seen(worker):
+        windows = episodes.windows(WindowSpec(1), 256, memory_budget=budget, worker=(worker, 2))
+        return {int(e) for window in windows.take(600) for e in window["observation"][:, 0, 0].numpy()}
 
-    np.testing.assert_array_equal(first(0), first(0))
-    assert (first(0) != first(50)).any()
+    first, second = seen(0), seen(1)
+    assert max(first) < min(second) and len(first | second) > 190
+
+
+def test_streamed_futures_reach_across_spans(large):
+    originals, episodes, budget = large
+    spec = WindowSpec(1, history=2, future=3)
+    for window in itertools.islice(batches(episodes, spec, 64, memory_budget=budget), 0, 200, 40):
+        number, step = window["observation"][:, 2].astype(int).T
+        rows = np.array([len(originals[e]) + originals[e].terminal for e in number])
+        steps = step[:, None] + np.arange(-2, 4)
+        inside = (steps >= 0) & (steps < rows[:, None])
+        np.testing.assert_array_equal(window["valid"], inside)
+        np.testing.assert_array_equal(window["timestep"], steps * inside)
+
+
+def test_a_full_pool_forgets_its_oldest_episodes():
+    random, spec = np.random.default_rng(0), WindowSpec(2, 1)
+    originals = counting_episodes([*random.integers(1, 30, 60), 150])
+    pool = StepPool(tf_dt.load_episodes(originals).spec, spec, 100)
+    for number, episode in enumerate(originals[:-1]):
+        pool.add(Span.whole(episode, spec))
+        window = pool.sample(100, random)
+        assert_windows_are_true(window, originals, clip=False)
+        window = pool.sample(3000, random)
+        held = np.unique(window["observation"][window["valid"]][:, 0]).astype(int)
+        assert held.tolist() == list(range(held[0], number + 1))
+        assert held[0] == 0 or sum(len(originals[e]) for e in held) > 100 - 2 * 30
+    pool.add(Span.whole(originals[-1], spec))  # It is longer than the pool.
+    window = pool.sample(3000, random)
+    assert set(window["timestep"][window["valid"]]) == set(range(50, 150))
 
 
 def test_a_budget_too_small_to_mix_is_refused(large):

@@ -1,4 +1,6 @@
 import json
+import signal
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -8,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tf_dt
 from tests.builders import TINY, random_episodes
 from tf_dt import InputError
+from tf_dt.experiment import lock
 from tf_dt.experiment.runs import Run
 from tf_dt.training.periodic import Progress
 
@@ -47,7 +50,7 @@ def test_a_run_holds_its_files_and_shows_everything_in_tensorboard(data, tmp_pat
         model=TINY | {"grid": 3, "channels": (4, 4, 4)},
         training={"steps": 4, "batch_size": 2, "validation_batches": 2},
     )
-    Run(tmp_path).evaluate(episodes=2, max_steps=5)
+    Run.at(tmp_path).evaluate(episodes=2, max_steps=5)
     names = {path.name for path in tmp_path.glob("[!.]*")}
     assert names == {
         "config.json",
@@ -122,3 +125,76 @@ def test_a_diverging_run_stops_with_a_message(data, tmp_path):
     with pytest.raises(InputError, match="The loss is nan at step"):
         train(data, tmp_path, optimizer={"learning_rate": 1e30})
     assert not (tmp_path / "policy").exists()
+
+
+def stop_at(step, monkeypatch, action):
+    monkeypatch.setattr(Progress, "fire", lambda self, logs: self.step == step and action())
+
+
+def assert_same_weights(model, other):
+    for ours, theirs in zip(model.get_weights(), other.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
+    data, finished, tmp_path, monkeypatch, caplog
+):
+    with monkeypatch.context() as patch, pytest.raises(tf_dt.Stopped, match="at step 7"):
+        stop_at(7, patch, ctrl_c)
+        train(data, tmp_path)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    older, newer = sorted(tmp_path.glob("checkpoints/*"))
+    sound, flipped = older.read_bytes(), bytearray(newer.read_bytes())
+    flipped[len(flipped) // 2 : len(flipped) // 2 + 400] = bytes(400)
+    newer.write_bytes(flipped)
+    older.write_bytes(sound[:100])
+    with pytest.raises(InputError, match="no sound checkpoint is left"):
+        train(data, tmp_path)
+    older.write_bytes(sound)
+    assert_same_weights(train(data, tmp_path), finished[1])
+    assert "0000000007.npz is damaged" in caplog.text
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
+def test_a_full_disk_leaves_the_last_checkpoint(data, finished, tmp_path, monkeypatch):
+    scratch = tmp_path / "checkpoints/.partial-0000000010.npz"
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left.*intact"):
+        stop_at(7, patch, lambda: scratch.symlink_to("/dev/full"))
+        train(data, tmp_path)
+    assert [path.name for path in scratch.parent.iterdir()] == ["0000000005.npz"]
+
+
+def test_a_target_network_and_its_noise_resume_in_a_bucket(data, tmp_path, monkeypatch):
+    """Only TensorFlow's file API understands `file://`, as only it understands `gs://`."""
+
+    def cql(out):
+        source = {"sources": [str(data / "continuous")], "validation_fraction": 0.4}
+        training = {"steps": 12, "batch_size": 4, "log_every": 2, "checkpoint_every": 4}
+        model = {"width": 8, "hidden": (), "action_samples": 2, "target_rate": 0.3}
+        return tf_dt.train("cql", out, data=source, training=training, model=model)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(lock, "SETTLING_SECONDS", 0.01)
+    bucket = f"file://{tmp_path}/bucket/run"
+    with monkeypatch.context() as patch, pytest.raises(tf_dt.Stopped):
+        stop_at(6, patch, ctrl_c)
+        cql(bucket)
+    assert_same_weights(cql(bucket), unbroken := cql("local"))
+    assert_same_weights(Run.at(bucket).load_model(), unbroken)
+    assert tf_dt.load_policy(bucket).card.data == unbroken.data
+    assert {path.name for path in tmp_path.iterdir()} == {"bucket", "local"}
+
+
+def test_a_buckets_lease_refuses_a_second_process_but_not_a_successor(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(lock, "SETTLING_SECONDS", 0.01)
+    bucket = f"file://{tmp_path}"
+    with lock.locked(bucket), pytest.raises(InputError, match="Another"), lock.locked(bucket):
+        pass
+    (tmp_path / ".lock").write_text("left by a process that was killed")
+    with lock.locked(bucket):
+        assert "killed" not in (tmp_path / ".lock").read_text()

@@ -24,8 +24,8 @@ class Plan(NamedTuple):
     validation: Episodes | None
 
 
-def make_plan(requested: Mapping[str, Any], origin: str) -> Plan:
-    """`requested` is what `requested_settings` returns."""
+def make_plan(requested: Mapping[str, Any], origin: str, resumed: Mapping[str, Any] | None = None) -> Plan:
+    """`requested` is what `requested_settings` returns, and `resumed` the run's config so far."""
     inputs = Inputs.parse(requested, origin=origin)
     trained = Run.at(inputs.init).read_config() if inputs.init else None
     if inputs.preset == FINE_TUNE:
@@ -45,10 +45,11 @@ def make_plan(requested: Mapping[str, Any], origin: str) -> Plan:
 
     settings = merge(base, requested)
     if inputs.preset != FINE_TUNE:
-        if trained:  # What its weights were trained under must not be taken from the new data.
+        # What weights were trained under must not be chosen again, from other data or rules.
+        if earlier := resumed or trained:
             own = preset_for(inputs.preset, episodes, settings)["model"]
-            if own.get("family", "sequence") == trained["model"]["family"]:
-                kept = {key: x for key, x in trained["model"].items() if key in SIZED_FROM_DATA}
+            if own.get("family", "sequence") == earlier["model"]["family"]:
+                kept = {key: x for key, x in earlier["model"].items() if key in SIZED_FROM_DATA}
                 settings = merge({"model": kept}, settings)
         settings = preset_for(inputs.preset, episodes, settings, online=bool(online))
     config = RunConfig.parse(settings, origin=origin)

@@ -68,16 +68,19 @@ class Run:
         with locked(self.folder):
             self.refuse_overwriting()
             wanted = _as_stored(config, data_fingerprint)
-            # Without a checkpoint there is nothing to continue, and nothing to lose.
-            if list_checkpoints(self / "checkpoints") and (
-                changes := _differences(self.read_config(), wanted)
-            ):
+            if changes := _differences(self.unfinished_config() or wanted, wanted):
                 raise InputError(
                     f"{self.folder} is an unfinished run with other settings: "
                     f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
                 )
+            for name in ("", "checkpoints", "experience"):
+                storage.remove_leftovers(self / name)
             _write_json(self / "config.json", wanted)
             yield
+
+    def unfinished_config(self) -> dict[str, Any] | None:
+        """Without a checkpoint there is nothing to continue, and nothing to lose."""
+        return self.read_config() if list_checkpoints(self / "checkpoints") else None
 
     def read_config(self) -> dict[str, Any]:
         """What `config.json` holds, with the default for any setting that it lacks."""

@@ -26,12 +26,13 @@ from tf_dt.training.checkpoints import SaveCheckpoints, restore_checkpoint
 from tf_dt.training.optimizers import make_optimizer
 from tf_dt.training.periodic import Progress
 from tf_dt.training.signals import StopOnSignals
-from tf_dt.training.strategy import from_each_worker, get_strategy, worker_of
+from tf_dt.training.strategy import from_each_worker, get_strategy, noticing_lost_workers, worker_of
 from tf_dt.training.summaries import LogMetrics, LogPictures, LogScores, LogValidation
 
 log = logging.getLogger(__name__)
 
 
+@noticing_lost_workers()
 def train(preset: str | PathLike[str], out: str | PathLike[str], /, **settings: Any) -> WindowModel:
     """What `tf-dt train` does: trains into the run folder `out`, or resumes it, and exports.
 
@@ -47,7 +48,7 @@ def train(preset: str | PathLike[str], out: str | PathLike[str], /, **settings: 
     requested = requested_settings(preset, settings)
     strategy = get_strategy(Inputs.parse(requested, origin=str(preset)).strategy)
     worker = worker_of(strategy)
-    plan = make_plan(requested, origin=str(preset))
+    plan = make_plan(requested, str(preset), run.unfinished_config())
     config, episodes, chief = plan.config, plan.episodes, worker[0] == 0
     if config.online and worker[1] > 1:
         raise InputError("Online training has one learner. Give it actors on other machines.")

@@ -10,7 +10,8 @@ from tf_dt.specs import Window
 
 
 class JaxStep(Fitting):
-    def train_step(self, state: Any, window: Window) -> Any:
+    def train_step(self, state: Any, data: Any) -> Any:
+        window = keras.utils.unpack_x_y_sample_weight(data)[0]
         weights, others, optimizer, metrics = state
         counts = self.counts(window)
         passes = jax.value_and_grad(self.compute_loss_and_updates, has_aux=True)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tf_dt import replicas
@@ -31,7 +32,8 @@ class TensorFlowStep(Fitting):
         self._compile_update = ours_to_compile and automatic and alone and not xla
         super().compile(optimizer, jit_compile=xla and alone, **kwargs)
 
-    def train_step(self, window: Window) -> dict[str, Tensor]:
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        window = keras.utils.unpack_x_y_sample_weight(data)[0]
         loss, gradients = self._accumulate(window, self.counts(window))
         optimizer = self.optimizer
         if optimizer.global_clipnorm or optimizer.clipnorm or optimizer.clipvalue:
@@ -45,7 +47,8 @@ class TensorFlowStep(Fitting):
         _compiled(update, self._compile_update)(gradients)
         return self._results(loss)
 
-    def test_step(self, window: Window) -> dict[str, Tensor]:
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        window = keras.utils.unpack_x_y_sample_weight(data)[0]
         return self._results(self.compute_loss(window, y_pred=self(window)))
 
     def make_train_function(self, force: bool = False) -> None:

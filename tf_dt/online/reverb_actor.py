@@ -54,7 +54,7 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
             if news["finished"]:
                 return
             for episode in actors.play(STEPS_BETWEEN_NEWS) if may_play else []:
-                _insert(writer, model, episode)
+                insert_episode(writer, model, episode)
                 unsaved += [episode] * bool(experience)
             try:
                 writer.flush(timeout_ms=1000)
@@ -75,7 +75,7 @@ def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
     return json.loads(news.item() if hasattr(news, "item") else news), weights
 
 
-def _insert(writer: Any, model: QModel, episode: Episode) -> None:
+def insert_episode(writer: Any, model: QModel, episode: Episode) -> None:
     """Sends the sampler's rows once each, between padding, and an item for each step's window."""
     spec = model.window_spec
     fields, count = episode_rows(episode, spec)

@@ -51,9 +51,12 @@ def tables_of(client: Any) -> dict[str, Any]:
 class ReverbReplay(Replay):
     """The server's rate limiter holds the ratio of updates to steps, and it keeps the table."""
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._client, self.every = import_reverb().Client(self.settings.replay), PUBLISH_EVERY
+
     def start(self, folder: str, save_every: int, augment: CropRotate | None) -> tf.data.Dataset:
         reverb, settings, model = import_reverb(), self.settings, self.model
-        self._client, self.every = reverb.Client(settings.replay), PUBLISH_EVERY
         served = tables_of(self._client)[WINDOWS].rate_limiter_info.samples_per_insert
         if not math.isclose(served, wanted := self.batch_size / settings.update_period):
             raise InputError(

@@ -1,15 +1,17 @@
 """Where training runs."""
 
+import contextlib
 import functools
 import json
 import os
+from collections.abc import Iterator
 from typing import Literal, TypeAlias, get_args
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.errors import InputError, unknown
+from tf_dt.errors import InputError, LostWorker, unknown
 
 Kind: TypeAlias = Literal["auto", "one", "gpu", "mirrored", "multi_worker", "tpu"]
 
@@ -68,6 +70,22 @@ def from_each_worker(strategy: tf.distribute.Strategy, value: int) -> np.ndarray
     return strategy.reduce("SUM", local, axis=None).numpy() // devices
 
 
+@contextlib.contextmanager
+def noticing_lost_workers() -> Iterator[None]:
+    errors = tf.errors
+    try:
+        yield
+    except (
+        errors.AbortedError,
+        errors.CancelledError,
+        errors.DeadlineExceededError,
+        errors.UnavailableError,
+    ) as error:
+        if _cluster_size() < 2:
+            raise
+        raise LostWorker("Lost touch with another worker. The checkpoints are intact.") from error
+
+
 def _cluster_size() -> int:
     try:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
@@ -82,7 +100,7 @@ def _multi_worker() -> tf.distribute.Strategy:
         raise InputError("The strategy 'multi_worker' needs a cluster of workers in TF_CONFIG.")
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, tf.errors.UnknownError) as error:
         raise InputError(f"Cannot join the cluster in TF_CONFIG: {error}") from error
 
 
