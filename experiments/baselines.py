@@ -27,7 +27,9 @@ def trained(preset, folder, **settings):
 
 
 def report(folder, environment=None, **options):
-    for name, game in tf_dt.evaluate(tf_dt.load_policy(folder), environment, **options).games.items():
+    for name, game in tf_dt.evaluate(
+        tf_dt.load_policy(folder), environment, **options
+    ).games.items():
         error = np.std(game.returns, ddof=1) / np.sqrt(len(game.returns))
         print(f"{folder.name} on {name}: {game.mean:.1f} ± {error:.1f}", flush=True)
 
@@ -48,7 +50,11 @@ def cartpole(arguments):
 
 
 def atari(arguments):
-    for preset in arguments.presets or ["multi_game_bc_small", "multi_game_cql_small", "udrl_small"]:
+    for preset in arguments.presets or [
+        "multi_game_bc_small",
+        "multi_game_cql_small",
+        "udrl_small",
+    ]:
         settings = {"data": {"sources": [arguments.data]}, "training": {"steps": arguments.steps}}
         report(trained(preset, arguments.out / preset, **settings), **ATARI)
 

@@ -1,28 +1,34 @@
-"""Times the 10M multi-game model beside PyTorch, in alternating rounds. Run it by `make bench`.
+"""Times tf_dt beside its peers, in alternating rounds. Run it by `make bench`, or name a suite.
 
 Ours trains through `model.fit`, sampling and augmentation included, and acts through its exported
-SavedModel. The peer is handed a ready batch.
+SavedModel. The PyTorch multi-game model is handed a ready batch; d3rlpy runs its own `fit`.
 """
 
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from flat_data import save_flat
 
 import tf_dt
 
 ROOT = Path(__file__).resolve().parents[1]
-PEER = [ROOT / ".venv-peers/bin/python", ROOT / "experiments/peers/gpt2_multi_game.py"]
 ROUNDS = 5
 
 
-def training(episodes, precision, batch):
-    model = tf_dt.from_preset("multi_game_dt_10m", episodes, precision=precision)
-    model.compile(tf_dt.make_optimizer())
-    windows = episodes.windows(model.window_spec, batch, tf_dt.CropRotate())
+def peer_process(script):
+    command = [ROOT / ".venv-peers/bin/python", ROOT / "experiments/peers" / script]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def training(preset, episodes, batch, optimizer, augment=None, **settings):
+    model = tf_dt.from_preset(preset, episodes, **settings)
+    model.compile(tf_dt.make_optimizer(**optimizer))
+    windows = episodes.windows(model.window_spec, batch, augment)
     return lambda repeats: model.fit(windows, steps_per_epoch=repeats, verbose=0)
 
 
@@ -56,22 +62,52 @@ def compare(label, ours, peer, request, batch, repeats):
     print(f"| {label} | {' | '.join(cells)} | {ratio:.2f}x | {compiling:.0f} s |", flush=True)
 
 
-def main():
+def multi_game():
     played = tf_dt.record(lambda frame, random: random.choice([0, 1, 3, 4]), "Breakout", 8)
     episodes = tf_dt.load_episodes(list(played))
     with tempfile.TemporaryDirectory() as folder:
         tf_dt.export(tf_dt.make_policy(tf_dt.from_preset("multi_game_dt_10m", episodes)), folder)
         policy = tf_dt.load_policy(folder)
-    print("| Work | tf_dt | PyTorch | Ratio | Our compile |\n|---|---|---|---|---|")
-    with subprocess.Popen(PEER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+    with peer_process("gpt2_multi_game.py") as peer:
         for precision in ("float32", "mixed_bfloat16"):
             label = f"Training, batch 16, {precision}, windows/s"
-            compare(label, training(episodes, precision, 16), peer, f"train {precision}", 16, 10)
+            ours = training(
+                "multi_game_dt_10m", episodes, 16, {}, tf_dt.CropRotate(), precision=precision
+            )
+            compare(label, ours, peer, f"train {precision}", 16, 10)
         for batch, repeats in [(16, 3), (1, 20)]:
             for precision in ("float32", "mixed_bfloat16"):
                 label = f"Acting, batch {batch}, peer in {precision}, actions/s"
                 compare(label, acting(policy, batch), peer, f"act {precision}", batch, repeats)
 
 
+def baselines():
+    """d3rlpy has no C51, so the like-for-like rows use its scalar values and one-step targets."""
+    adam = {"name": "adamw", "warmup_steps": 0, "clip_norm": 0}
+    scalar = {"atoms": 1, "n_steps": 1}
+    rows = [
+        ("DQN", "dqn", scalar, "dqn", "CartPole-v1", 128, 1000),
+        ("Discrete CQL", "cql", scalar | {"double": True}, "cql", "CartPole-v1", 128, 1000),
+        ("Discrete CQL, ours with 51 atoms", "cql", {}, "cql", "CartPole-v1", 128, 1000),
+        ("Continuous CQL", "cql", {}, "continuous_cql", "Hopper-v5", 256, 50),
+    ]
+    players = {
+        "CartPole-v1": lambda _, random: random.integers(2),
+        "Hopper-v5": lambda _, random: random.uniform(-1, 1, 3),
+    }
+    with tempfile.TemporaryDirectory() as folder, peer_process("d3rlpy_training.py") as peer:
+        data = {}
+        for name, player in players.items():
+            data[name] = tf_dt.load_episodes(list(tf_dt.record(player, name, 500)))
+            save_flat(data[name], f"{folder}/{name}.npz")
+        for label, preset, settings, theirs, name, batch, repeats in rows:
+            ours = training(preset, data[name], batch, adam, **settings)
+            request = f"{theirs} {folder}/{name}.npz"
+            compare(f"{label}, batch {batch}, transitions/s", ours, peer, request, batch, repeats)
+
+
 if __name__ == "__main__":
-    main()
+    suites = {"multi_game": multi_game, "baselines": baselines}
+    print("| Work | tf_dt | Peer | Ratio | Our compile |\n|---|---|---|---|---|")
+    for suite in sys.argv[1:] or suites:
+        suites[suite]()

@@ -21,7 +21,16 @@ address = f"127.0.0.1:{arguments.port}"
 for seed in arguments.seeds:
     tables = arguments.out / f"server_{seed}"
     commands = [
-        ["replay-server", "c51", "--online", "CartPole-v1", "--port", arguments.port, "--out", tables],
+        [
+            "replay-server",
+            "c51",
+            "--online",
+            "CartPole-v1",
+            "--port",
+            arguments.port,
+            "--out",
+            tables,
+        ],
         *(["actor", "--replay", address, "--seed", 2 * seed + number] for number in range(2)),
     ]
     others = [subprocess.Popen([sys.executable, "-m", "tf_dt", *map(str, c)]) for c in commands]

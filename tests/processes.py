@@ -52,5 +52,7 @@ def assert_ends(process, status=0, seconds=900):
 def wait_for(condition, process, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()[-4000:]
+        assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()[
+            -4000:
+        ]
         time.sleep(0.002)

@@ -20,7 +20,9 @@ def release(request, tmp_path, monkeypatch):
 
 def assert_computes_as_it_did(model):
     window = next(batches(tf_dt.load_episodes("data"), model.window_spec, 2))
-    np.testing.assert_allclose(model(window)["action_logits"], np.load("action_logits.npy"), atol=1e-6)
+    np.testing.assert_allclose(
+        model(window)["action_logits"], np.load("action_logits.npy"), atol=1e-6
+    )
 
 
 def test_its_model_and_policy_load(release):

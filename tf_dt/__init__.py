@@ -66,4 +66,6 @@ def _introduce_models(keras: Any) -> None:
 
     for name in _MODULES:
         if name.endswith("Model"):
-            keras.saving.get_custom_objects().setdefault(f"tf_dt>{name}", type(name, (Deferred,), {}))
+            keras.saving.get_custom_objects().setdefault(
+                f"tf_dt>{name}", type(name, (Deferred,), {})
+            )

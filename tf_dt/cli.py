@@ -95,7 +95,9 @@ def train(
         list[str] | None, typer.Option(metavar="SOURCE...", help="As for inspect.")
     ] = None,
     online: Online = None,
-    replay: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A replay-server.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="A replay-server.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="[default: the preset's]")] = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,

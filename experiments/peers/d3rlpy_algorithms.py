@@ -30,9 +30,9 @@ class WarmCosine(d3rlpy.optimizers.LRSchedulerFactory):
         return torch.optim.lr_scheduler.LambdaLR(optim, share)
 
 
-def dt(steps, context=20, batch=64):
+def dt(steps):
     return d3rlpy.algos.DecisionTransformerConfig(
-        batch_size=batch,
+        batch_size=64,
         learning_rate=1e-3,
         optim_factory=d3rlpy.optimizers.AdamWFactory(
             weight_decay=1e-4, clip_grad_norm=0.25, lr_scheduler_factory=WarmCosine(steps)
@@ -40,7 +40,7 @@ def dt(steps, context=20, batch=64):
         encoder_factory=d3rlpy.models.VectorEncoderFactory([128], exclude_last_activation=True),
         observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
         reward_scaler=d3rlpy.preprocessing.MultiplyRewardScaler(0.001),
-        context_size=context,
+        context_size=20,
         max_timestep=1000,
     )
 

@@ -29,4 +29,11 @@ d3rlpy_algorithms.fit(algorithm, dataset, arguments.steps)
 
 environment = gymnasium.make("Hopper-v5")
 seeds = range(arguments.episodes)
-print(json.dumps([d3rlpy_algorithms.play(algorithm, environment, seed, arguments.target_return)[0] for seed in seeds]))
+print(
+    json.dumps(
+        [
+            d3rlpy_algorithms.play(algorithm, environment, seed, arguments.target_return)[0]
+            for seed in seeds
+        ]
+    )
+)

@@ -129,7 +129,9 @@ def test_streaming_stays_within_its_budget():
 @pytest.mark.parametrize("start", [1, 50, 777])
 def test_a_resumed_stream_continues_where_it_was(large, start):
     _, episodes, budget = large
-    mixed = tf_dt.mix([episodes, tf_dt.load_episodes(counting_episodes([90] * 9, "b", 200))], [2, 1])
+    mixed = tf_dt.mix(
+        [episodes, tf_dt.load_episodes(counting_episodes([90] * 9, "b", 200))], [2, 1]
+    )
     unbroken = batches(mixed, WindowSpec(K), 64, 0, 0, budget)
     resumed = batches(mixed, WindowSpec(K), 64, 0, start, budget)
     for old, new in zip(itertools.islice(unbroken, start, start + 150), resumed, strict=False):
@@ -141,7 +143,9 @@ def test_each_worker_streams_its_own_shards(large):
 
     def seen(worker):
         windows = episodes.windows(WindowSpec(1), 256, memory_budget=budget, worker=(worker, 2))
-        return {int(e) for window in windows.take(600) for e in window["observation"][:, 0, 0].numpy()}
+        return {
+            int(e) for window in windows.take(600) for e in window["observation"][:, 0, 0].numpy()
+        }
 
     first, second = seen(0), seen(1)
     assert max(first) < min(second) and len(first | second) > 190

@@ -46,7 +46,9 @@ def test_a_representation_becomes_bc_on_a_new_game(folder, tmp_path):
     assert (plan.episodes.steps, plan.config.training.steps) == (4, 100_000)
     assert (model.config.family, model.config.freeze_encoder) == ("feed_forward", False)
     assert same(model.encoder, pretrained.encoder)
-    assert list(tf_dt.evaluate(tf_dt.load_policy(tmp_path / "a"), episodes=1, max_steps=2).games) == ["Pong"]
+    assert list(
+        tf_dt.evaluate(tf_dt.load_policy(tmp_path / "a"), episodes=1, max_steps=2).games
+    ) == ["Pong"]
 
     scratch = fine_tune(folder, "cpc_small", tmp_path / "b", from_scratch=True, seed=1)[1]
     assert scratch.config == model.config and not same(scratch.encoder, pretrained.encoder)
@@ -68,7 +70,12 @@ def test_the_whole_network_is_copied_under_the_papers_settings(folder, tmp_path,
     pretrained = pretrain(folder, preset)
     (config, _, _), model = fine_tune(folder, preset, tmp_path)
     optimizer, alpha = config.optimizer, getattr(config.model, "cql_alpha", None)
-    assert (config.training.batch_size, optimizer.learning_rate, optimizer.weight_decay, alpha) == expected
+    assert (
+        config.training.batch_size,
+        optimizer.learning_rate,
+        optimizer.weight_decay,
+        alpha,
+    ) == expected
     assert same(model, pretrained)
 
 

@@ -63,7 +63,12 @@ def test_twenty_kills_and_two_polite_stops(config, unbroken, tmp_path):
     for number in (signal.SIGINT, signal.SIGTERM):
         with training(config, run, "--set", "training.checkpoint_every=1000000") as process:
             logged = set(run.glob("tensorboard/*"))
-            wait_for(lambda old=logged: any(p.stat().st_size > 500 for p in set(run.glob("tensorboard/*")) - old), process)
+            wait_for(
+                lambda old=logged: any(
+                    p.stat().st_size > 500 for p in set(run.glob("tensorboard/*")) - old
+                ),
+                process,
+            )
             process.send_signal(number)
             assert_ends(process, 128 + number)
         assert f"saved at step {newest(run):,}." in process.log.read_text()
@@ -113,6 +118,19 @@ def test_two_workers_survive_the_loss_of_either(config, tmp_path):
     assert all("Resuming from step" in worker.log.read_text() for worker in workers)
     assert len(list(run.glob("checkpoints/*"))) == 2
     assert_same_weights(run, tmp_path / "alone", atol=1e-5)
+
+
+def test_sigterm_to_one_streaming_worker_stops_both_at_a_checkpoint(config, tmp_path):
+    run, cluster = tmp_path / "run", worker_environments()
+    with (
+        training(config, run, name=0, **cluster[0]) as chief,
+        training(config, run, name=1, **cluster[1]) as other,
+    ):
+        wait_for(lambda: newest(run), chief)
+        other.terminate()
+        for worker in (chief, other):
+            assert_ends(worker, 128 + signal.SIGTERM)
+            assert f"saved at step {newest(run):,}." in worker.log.read_text()
 
 
 def test_a_run_on_jax_exports_and_resumes_on_jax(config, tmp_path):

@@ -162,7 +162,7 @@ def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
 def test_a_full_disk_leaves_the_last_checkpoint(data, finished, tmp_path, monkeypatch):
     scratch = tmp_path / "checkpoints/.partial-0000000010.npz"
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left.*intact"):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*intact"):
         stop_at(7, patch, lambda: scratch.symlink_to("/dev/full"))
         train(data, tmp_path)
     assert [path.name for path in scratch.parent.iterdir()] == ["0000000005.npz"]

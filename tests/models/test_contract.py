@@ -34,7 +34,9 @@ def test_a_preset_fits_under_xla_saves_and_plays(name, kind, tmp_path):
     assert all(field.shape.is_fully_defined() for field in tf.nest.flatten(windows.element_spec))
     logs = model.fit(windows, steps_per_epoch=2, validation_data=windows.take(2), verbose=0).history
     assert np.isfinite([*logs.values()]).all() and "val_loss" in logs
-    moved = [(old != new.numpy()).any() for old, new in zip(before, model.trainable_weights, strict=True)]
+    moved = [
+        (old != new.numpy()).any() for old, new in zip(before, model.trainable_weights, strict=True)
+    ]
     assert np.mean(moved) > 0.8
 
     model.save(tmp_path / "model.keras")

@@ -85,7 +85,9 @@ def test_cql_adds_its_penalty_even_where_there_is_no_target():
     window = each_window(episodes, model.window_spec)
     penalty = (math.log(8 / 1) + math.log(8 / 5) + math.log(8 / 2)) / 3
     td = (1 / 2 + (2 - math.log(5)) ** 2 / 2) / 2  # The third step was cut off.
-    assert float(model.compute_loss(window, y_pred=model(window))) == pytest.approx(td + 4 * penalty)
+    assert float(model.compute_loss(window, y_pred=model(window))) == pytest.approx(
+        td + 4 * penalty
+    )
 
 
 @pytest.mark.parametrize("preset", ["dqn", "c51"])

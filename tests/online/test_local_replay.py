@@ -78,7 +78,9 @@ def test_several_games_share_one_network_and_all_their_actions(tmp_path):
     assert set(by_game) == set(games)
     # Its targets take the best of all these actions in either game, so it must try them in both.
     assert set(np.concatenate([e.action for e in by_game["Freeway"]])) == {0, 1, 2, 3, 4, 5}
-    assert set(tf_dt.evaluate(tf_dt.load_policy(tmp_path), episodes=1, max_steps=3).games) == set(games)
+    assert set(tf_dt.evaluate(tf_dt.load_policy(tmp_path), episodes=1, max_steps=3).games) == set(
+        games
+    )
 
 
 def test_what_cannot_learn_online_is_refused(tmp_path):

@@ -83,7 +83,9 @@ def test_a_server_two_actors_and_a_learner(tmp_path):
         sampled = table.rate_limiter_info.sample_stats.completed
         assert sampled >= 400 * 16
         assert abs(4 * (table.current_size - 200) - sampled) <= 2 * 50 * 16
-        assert sum(tf_dt.load_episodes(tmp_path / name).steps for name in "ab") >= table.current_size
+        assert (
+            sum(tf_dt.load_episodes(tmp_path / name).steps for name in "ab") >= table.current_size
+        )
 
         server.send_signal(signal.SIGTERM)
         assert_ends(server)

@@ -46,7 +46,13 @@ def train(case, strategy, **options):
     start = model.get_weights()
     # The episodes are so short that most windows are padded, each by a different amount.
     windows = episodes.windows(model.window_spec, 8, worker=worker_of(strategy))
-    logs = model.fit(windows, steps_per_epoch=10, validation_data=windows.take(2), verbose=0).history
+    spread_out = strategy.experimental_distribute_dataset(windows).element_spec
+    assert all(
+        x.shape.is_fully_defined() for x in tf.nest.flatten(spread_out, expand_composites=True)
+    )
+    logs = model.fit(
+        windows, steps_per_epoch=10, validation_data=windows.take(2), verbose=0
+    ).history
     assert model.optimizer.iterations.numpy() == 10
     # A key's bias has no true gradient, and an adaptive optimizer scales up its rounding noise.
     noise = [block.key.bias for block in model.transformer.blocks] if preset == "dt" else []
@@ -64,7 +70,9 @@ if __name__ == "__main__":
     kind, *extras = set_up.split("+")
     if kind == "mirrored" and keras.backend.backend() == "tensorflow":
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
     strategy, results = tf_dt.get_strategy(kind), {}
     options = {"accumulation": 2, "steps_per_execution": 5} if extras else {}
     for case in cases:

@@ -99,6 +99,10 @@ def test_long_executions_stop_at_the_last_step():
     model, episodes = tiny_preset("dqn", "discrete")
     model.compile("sgd")
     ends = []
-    note = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(batch + 1))
-    model.fit(episodes.windows(model.window_spec, 2), steps_per_epoch=70, callbacks=[note], verbose=0)
+    note = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: ends.append(batch + 1)
+    )
+    model.fit(
+        episodes.windows(model.window_spec, 2), steps_per_epoch=70, callbacks=[note], verbose=0
+    )
     assert ends == [35, 70] and model.optimizer.iterations == 70

@@ -7,6 +7,7 @@ from tf_dt.acting.rollout import State
 from tf_dt.acting.sequence_actor import SequenceActor
 from tf_dt.acting.window_actor import WindowActor
 from tf_dt.models.base import WindowModel
+from tf_dt.models.q import QModel
 from tf_dt.specs import Tensor, Window
 from tf_dt.views import last_steps, replace_last
 
@@ -30,6 +31,8 @@ class FeedForwardActor(WindowActor):
 
 class QActor(WindowActor):
     """Takes the best action or, with the chance `epsilon` in its state, any legal one."""
+
+    model: QModel
 
     def initial_state(self, batch_size: Tensor, seed: Tensor) -> State:
         epsilon = ops.zeros((batch_size,), "float32") + self.model.config.epsilon

@@ -88,7 +88,9 @@ class Recorder:
     def add(self, step: Step) -> list[Episode]:
         """The episodes that this step ends."""
         for row in np.flatnonzero(step.episode >= 0):
-            self._logs[row].append((_row(step.observation, row), step.action[row], step.reward[row]))
+            self._logs[row].append(
+                (_row(step.observation, row), step.action[row], step.reward[row])
+            )
         return [self._close(step, row) for row in np.flatnonzero(step.done)]
 
     def _close(self, step: Step, row: np.intp) -> Episode:

@@ -63,13 +63,13 @@ class WindowActor:
         return self.choose(state, output) if self.discrete else state | {"action": output}
 
     def draw_return(self, logits: Tensor, uniform: Tensor) -> Tensor:
-        inference, return_range = self.inference, self.model.config.return_range
+        inference = self.inference
         logits = sampling.expert_bias(logits, inference.kappa)
         logits = sampling.percentile_cut(logits, inference.return_percentile)
         bucket = sampling.draw(
             logits, uniform, inference.return_temperature, inference.return_samples
         )
-        return ops.cast(bucket + return_range[0], "float32")
+        return ops.cast(bucket + self.model.clamped_range()[0], "float32")
 
     def choose(self, state: State, logits: Tensor) -> State:
         inference, legal = self.inference, state["action_mask"]

@@ -82,7 +82,9 @@ def window_dataset(
         worker, workers = 0, 1
     # A worker with batches of its own uses a part of one in each step.
     start = -(-start // workers)
-    batches = window_batches(episodes, spec, batch_size, seed, start, memory_budget, worker, workers)
+    batches = window_batches(
+        episodes, spec, batch_size, seed, start, memory_budget, worker, workers
+    )
     batch_bytes = batch_size * spec.length * step_bytes(episodes.spec)
     chunk = min(MOST_IN_A_CHUNK, max(1, CHUNK_BYTES // batch_bytes))
     dataset = as_dataset(batches, episodes.spec, spec, batch_size, chunk)

@@ -24,7 +24,9 @@ class Plan(NamedTuple):
     validation: Episodes | None
 
 
-def make_plan(requested: Mapping[str, Any], origin: str, resumed: Mapping[str, Any] | None = None) -> Plan:
+def make_plan(
+    requested: Mapping[str, Any], origin: str, resumed: Mapping[str, Any] | None = None
+) -> Plan:
     """`requested` is what `requested_settings` returns, and `resumed` the run's config so far."""
     inputs = Inputs.parse(requested, origin=origin)
     trained = Run.at(inputs.init).read_config() if inputs.init else None

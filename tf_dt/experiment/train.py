@@ -65,7 +65,7 @@ def train(preset: str | PathLike[str], out: str | PathLike[str], /, **settings: 
             model.start_from(Run.at(config.init).load_model())
         if start < config.training.steps:
             with raising_input_errors(), _explaining_exhaustion():
-                _fit(model, plan, run, start, worker)
+                _fit(model, plan, run, start, strategy)
         run.finish(model, chief)
     return model
 
@@ -83,7 +83,10 @@ def _compiled_model(plan: Plan, strategy: tf.distribute.Strategy) -> WindowModel
     return model
 
 
-def _fit(model: WindowModel, plan: Plan, run: Run, start: int, worker: tuple[int, int]) -> None:
+def _fit(
+    model: WindowModel, plan: Plan, run: Run, start: int, strategy: tf.distribute.Strategy
+) -> None:
+    worker = worker_of(strategy)
     config, training, chief = plan.config, plan.config.training, worker[0] == 0
     intervals = training.log_every, training.checkpoint_every, training.evaluate_every
     model.steps_per_execution = largest_divisor(
@@ -95,7 +98,7 @@ def _fit(model: WindowModel, plan: Plan, run: Run, start: int, worker: tuple[int
         options |= {"seed": config.seed, "memory_budget": config.data.memory_budget}
         return episodes.windows(model.window_spec, training.batch_size, **options)
 
-    stop = StopOnSignals()
+    stop = StopOnSignals(strategy)
     callbacks = [Progress(training.steps), stop]
     if config.online:
         kind = ReverbReplay if config.online.replay else LocalReplay
@@ -133,7 +136,9 @@ def _check_workers_agree(strategy: tf.distribute.Strategy, plan: Plan, start: in
     settings = plan.config.model_dump_json(exclude={"data": {"sources"}, "init": True})
     checksum = zlib.crc32((settings + plan.episodes.fingerprint).encode())
     if len(set(from_each_worker(strategy, checksum))) > 1:
-        raise InputError("The workers differ in their settings or data. Give each the same command.")
+        raise InputError(
+            "The workers differ in their settings or data. Give each the same command."
+        )
     if len(set(steps := from_each_worker(strategy, start))) > 1:
         raise InputError(
             f"The workers found checkpoints of the steps {steps.tolist()}. "

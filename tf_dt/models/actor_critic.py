@@ -59,7 +59,7 @@ class TwinCritics(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("tf_dt")
 class ActorCriticModel(ValueModel):
-    """`model(window)` has the `action` to play, and the Gaussian behind it, each `[batch, 1, size]`.
+    """`model(window)` has the `action` to play and its Gaussian, each `[batch, 1, size]`.
 
     One optimizer serves all parts: each loss reaches only the weights that it is meant for.
     """
@@ -75,7 +75,9 @@ class ActorCriticModel(ValueModel):
         **kwargs: Any,
     ) -> None:
         if data.action.discrete:
-            raise InputError(f"This model needs continuous actions, but the data has {data.action}.")
+            raise InputError(
+                f"This model needs continuous actions, but the data has {data.action}."
+            )
         super().__init__(data, config, returns, **kwargs)
         dtype = self.dtype_policy
         self.centre, self.radius = centre_and_radius(data.action.low, data.action.high)
@@ -106,9 +108,9 @@ class ActorCriticModel(ValueModel):
         samples, batch = self.config.action_samples, ops.shape(r_t)[0]
         uniform = as_uniform(random_bits(self.seed_generator.state, (batch, 3 * samples + 1, size)))
         anywhere, for_next, for_now = ops.split(uniform, [samples, 2 * samples], axis=1)
-        gaussian_t = [ops.stop_gradient(part) for part in self._gaussian(observation_t)]
+        mean_t, log_deviation_t = map(ops.stop_gradient, self._gaussian(observation_t))
         own, own_density = squashed_draw(outputs["mean"], outputs["log_deviation"], for_now)
-        later, later_density = squashed_draw(*gaussian_t, for_next)
+        later, later_density = squashed_draw(mean_t, log_deviation_t, for_next)
 
         # The critics: the data's action first, then those that estimate the integral of exp Q.
         logged = ((a_tm1 - self.centre) / self.radius)[:, None]
@@ -117,7 +119,7 @@ class ActorCriticModel(ValueModel):
         densities = ops.concatenate([own_density[:, 1:], later_density, even_density], axis=1)
         q = self.online(observation, ops.stop_gradient(actions))
         gap = losses.sampled_conservative_gap(q[..., 0], q[..., 1:], ops.stop_gradient(densities))
-        q_t = ops.min(self.target(observation_t, ops.tanh(gaussian_t[0])), axis=0)[:, 0]
+        q_t = ops.min(self.target(observation_t, ops.tanh(mean_t)), axis=0)[:, 0]
         error = ops.stop_gradient(r_t + discount_t * q_t) - q[..., 0]
 
         # The actor, and the temperature that holds its entropy at -1 for each dimension.

@@ -30,7 +30,7 @@ from tf_dt.views import blank_padding
 if keras.backend.backend() == "jax":
     from tf_dt.models.jax_step import JaxStep as Step
 else:
-    from tf_dt.models.tensorflow_step import TensorFlowStep as Step  # type: ignore[assignment]
+    from tf_dt.models.tensorflow_step import TensorFlowStep as Step
 
 FORMAT_VERSION = 1
 
@@ -59,13 +59,13 @@ class WindowModel(Step):
         if dtype == "auto":
             parts = observation_items(data.observation).values()
             convolving = any(convolves(part, config) for part in parts)
-            dtype = best_precision(self.transformer_width(config), convolving)
+            dtype = best_precision(config.transformer_width, convolving)
         # Without autocast, returns and observations reach the model in float32, not bfloat16.
         super().__init__(autocast=False, dtype=dtype, **kwargs)
         self.data, self.config, self.returns = data, config, dict(returns)
 
     def finish_building(self, loss_weights: Mapping[str, float]) -> None:
-        """Creates all weights. `loss_weights` has each term's weight in the loss; a metric's is 0."""
+        """Creates all weights. `loss_weights` has each term's weight; a metric's is 0."""
         self.track(loss_weights)
         self.built = True
         self(blank_window(self.data, 1, self.window_spec.length))
@@ -82,10 +82,6 @@ class WindowModel(Step):
         """The fields of a window that it needs, besides `valid`."""
         raise NotImplementedError
 
-    @staticmethod
-    def transformer_width(config: Any) -> int:
-        return config.width if config.family == "sequence" else 0
-
     @property
     def history_steps(self) -> int:
         return self.readers()[0].history
@@ -96,7 +92,7 @@ class WindowModel(Step):
 
     @property
     def has_quick_steps(self) -> bool:
-        return not (self.readers()[0].image_keys or self.transformer_width(self.config))
+        return not (self.readers()[0].image_keys or self.config.transformer_width)
 
     def checked(self, window: Window, keys: list[str] | None = None) -> Window:
         """The fields that this model uses, in their proper types, with zeros in the padding."""

@@ -69,6 +69,11 @@ class ModelConfig(Settings, frozen=True):
         return self.clip_rewards or any(task.clipped_rewards for task in data.tasks)
 
     @property
+    def transformer_width(self) -> int:
+        """Of a model whose time goes into a transformer, and 0 for any other."""
+        return 0
+
+    @property
     def reads_returns(self) -> bool:
         """Its actions depend on a target return."""
         return False
@@ -137,6 +142,10 @@ class SequenceConfig(SupervisedConfig, frozen=True):
         if self.width % self.heads:
             raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
         return self
+
+    @property
+    def transformer_width(self) -> int:
+        return self.width
 
     @property
     def is_critic(self) -> bool:

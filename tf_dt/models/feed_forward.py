@@ -1,7 +1,7 @@
 """Upside-down RL (Lee et al. 2022, D) and, without the return, BC on a representation (C)."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
@@ -20,7 +20,7 @@ from tf_dt.views import last_steps
 class FeedForwardModel(SupervisedModel):
     """An MLP for each slot, which reads one step's features and the tokens before that slot."""
 
-    Config = FeedForwardConfig
+    Config: ClassVar[type[FeedForwardConfig]] = FeedForwardConfig
     config: FeedForwardConfig
 
     def __init__(

@@ -19,11 +19,15 @@ class Fitting(keras.Model):
 
     Attributes:
         compares_rows: A row's loss depends on the other rows of the global batch.
-        has_quick_steps: A step takes about as long as returning to Python does.
     """
 
     compares_rows = False
-    has_quick_steps = False
+    steps_per_execution: int
+
+    @property
+    def has_quick_steps(self) -> bool:
+        """A step takes about as long as returning to Python does."""
+        raise NotImplementedError
 
     def track(self, loss_weights: Mapping[str, float]) -> None:
         self._term_weights = dict(loss_weights)

@@ -39,7 +39,9 @@ class JaxStep(Fitting):
             self.optimizer.variables,
             self.metrics_variables,
         )
-        pairs = [p for group in zip(variables, state, strict=True) for p in zip(*group, strict=True)]
+        pairs = [
+            p for group in zip(variables, state, strict=True) for p in zip(*group, strict=True)
+        ]
         with keras.StatelessScope(pairs) as scope:
             self.after_update(self.optimizer.iterations)
             self._loss_tracker.update_state(loss)

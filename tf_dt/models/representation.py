@@ -146,7 +146,9 @@ class RepresentationModel(FeedForwardModel):
             "reward": self.reward_embedding(steps["reward"][..., None]),
         }
         shown = {
-            slot: select(hidden, ops.zeros_like(features), self.token_norm(tokens[slot]))[:, :, None]
+            slot: select(hidden, ops.zeros_like(features), self.token_norm(tokens[slot]))[
+                :, :, None
+            ]
             for slot, hidden in self.hidden(steps).items()
         }
         count = steps["valid"].shape[1]

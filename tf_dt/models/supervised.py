@@ -88,7 +88,7 @@ class SupervisedModel(WindowModel):
         }
 
     def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        steps, terms = self.steps_of(window), {}
+        steps, terms = self.steps_of(window), dict[str, Tensor]()
         for slot in self.predicted:
             field = self.fields[slot]
             measures = field.measure(outputs[slot + field.output_suffix], steps[WINDOW_KEYS[slot]])

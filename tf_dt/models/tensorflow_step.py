@@ -110,7 +110,11 @@ class TensorFlowStep(Fitting):
             self.distribute_strategy.run(step, args=(window,))
 
         if not self.run_eagerly:
-            options = {"jit_compile": self.jit_compile, "autograph": False, "reduce_retracing": True}
+            options = {
+                "jit_compile": self.jit_compile,
+                "autograph": False,
+                "reduce_retracing": True,
+            }
             one, silent = tf.function(one, **options), tf.function(silent, **options)
 
         @tf.function(autograph=False)

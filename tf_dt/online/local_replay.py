@@ -25,7 +25,7 @@ MOST_UNSAVED_STEPS = 100_000
 
 
 class LocalReplay(Replay):
-    """Whole episodes in a `StepPool`. They are saved with each checkpoint, and loaded on resuming."""
+    """Whole episodes in a `StepPool`. They are saved with each checkpoint, for resuming."""
 
     def start(self, folder: str, save_every: int, augment: CropRotate | None) -> tf.data.Dataset:
         model, settings, start = self.model, self.settings, self.step

@@ -47,7 +47,9 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     published, may_play = None, True
     try:
         while True:
-            if published != (count := tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed):
+            if published != (
+                count := tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
+            ):
                 published, (news, weights) = count, _latest(client)
                 model.online.set_weights(weights)
                 actors.epsilon = settings.epsilon(news["updates"])

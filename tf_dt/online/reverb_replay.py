@@ -68,7 +68,9 @@ class ReverbReplay(Replay):
         while tables_of(self._client)[WINDOWS].current_size < settings.first_steps:
             time.sleep(0.2)
 
-        fields, structure = optree.tree_flatten(blank_window(model.data, 1, model.window_spec.length))
+        fields, structure = optree.tree_flatten(
+            blank_window(model.data, 1, model.window_spec.length)
+        )
         items = reverb.TrajectoryDataset(
             settings.replay,
             WINDOWS,

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: OnlineSettings, batch_size: int, port: int, folder: Path) -> None:
-    """Runs until Ctrl-C or SIGTERM. It saves its tables in `folder`, and starts from what is there."""
+    """Runs until Ctrl-C or SIGTERM. It saves its tables in `folder`, and resumes from there."""
     reverb = import_reverb()
     uniform, oldest = reverb.selectors.Uniform, reverb.selectors.Fifo
     ratio = batch_size / settings.update_period
@@ -34,7 +34,9 @@ def serve(settings: OnlineSettings, batch_size: int, port: int, folder: Path) ->
         signal.signal(number, lambda *_: stopping.set())
     checkpoints = folder / "reverb_checkpoints"
     try:
-        server = reverb.Server(tables, port, reverb.checkpointers.DefaultCheckpointer(str(checkpoints)))
+        server = reverb.Server(
+            tables, port, reverb.checkpointers.DefaultCheckpointer(str(checkpoints))
+        )
     except (RuntimeError, ValueError) as error:
         raise InputError(f"Cannot serve on port {port}: {error}") from error
     client = server.localhost_client()

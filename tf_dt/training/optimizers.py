@@ -48,7 +48,10 @@ def make_optimizer(steps: int | None = None, **settings: Any) -> keras.optimizer
         decay_steps=1 if steps is None else steps - warmup,
         alpha=chosen.final_rate,
     )
-    shared = {"weight_decay": chosen.weight_decay or None, "global_clipnorm": chosen.clip_norm or None}
+    shared = {
+        "weight_decay": chosen.weight_decay or None,
+        "global_clipnorm": chosen.clip_norm or None,
+    }
     if chosen.name == "sgd":
         optimizer = keras.optimizers.SGD(schedule, **shared)
     else:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
+import tensorflow as tf
+
 from tf_dt.training.periodic import Periodic
 from tf_dt.training.strategy import from_each_worker
 
@@ -21,8 +23,9 @@ class StopOnSignals(Periodic):
         received: The signal's number, or 0.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
         super().__init__(every=1)
+        self._strategy = strategy
         self.received, self._handlers = 0, dict[int, Any]()
 
     def __enter__(self) -> Self:
@@ -34,8 +37,7 @@ class StopOnSignals(Periodic):
         self._restore()
 
     def fire(self, logs: Mapping[str, float]) -> None:
-        strategy = getattr(self.model, "distribute_strategy", None)
-        if received := int(from_each_worker(strategy, self.received).max()):
+        if received := int(from_each_worker(self._strategy, self.received).max()):
             self.received, self.model.stop_training = received, True
 
     def _note(self, number: int, frame: Any) -> None:

@@ -55,7 +55,9 @@ def worker_of(strategy: tf.distribute.Strategy) -> tuple[int, int]:
     resolver = strategy.cluster_resolver
     jobs = resolver.cluster_spec().as_dict()
     chiefs, workers = (len(jobs.get(job, ())) for job in ("chief", "worker"))
-    return (resolver.task_id or 0) + chiefs * (resolver.task_type == "worker"), chiefs + workers or 1
+    return (resolver.task_id or 0) + chiefs * (
+        resolver.task_type == "worker"
+    ), chiefs + workers or 1
 
 
 def from_each_worker(strategy: tf.distribute.Strategy, value: int) -> np.ndarray:

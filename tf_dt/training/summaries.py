@@ -25,7 +25,9 @@ class Summaries(Periodic):
     def __init__(self, folder: str | PathLike[str] | None, every: int) -> None:
         super().__init__(every)
         summary = tf.summary
-        self.writer = summary.create_file_writer(str(folder)) if folder else summary.create_noop_writer()
+        self.writer = (
+            summary.create_file_writer(str(folder)) if folder else summary.create_noop_writer()
+        )
 
     def fire(self, logs: Mapping[str, float]) -> None:
         with self.writer.as_default(self.step):
@@ -61,7 +63,9 @@ class LogMetrics(Summaries):
 class LogValidation(Summaries):
     """The same metrics on held-out windows. It resets them, so list it after `LogMetrics`."""
 
-    def __init__(self, folder: str | PathLike[str] | None, every: int, windows: tf.data.Dataset) -> None:
+    def __init__(
+        self, folder: str | PathLike[str] | None, every: int, windows: tf.data.Dataset
+    ) -> None:
         super().__init__(folder, every)
         self.windows = windows
 

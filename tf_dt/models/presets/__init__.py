@@ -79,7 +79,9 @@ def build_model(config: ModelConfig, episodes: Data) -> WindowModel:
     model = FAMILIES[config.family](episodes.spec, config, returns if config.reads_returns else {})
     for reader in model.readers():
         if reader.vector_sizes and config.standardise:
-            means, spreads = zip(*map(episodes.mean_and_deviation, reader.vector_sizes), strict=True)
+            means, spreads = zip(
+                *map(episodes.mean_and_deviation, reader.vector_sizes), strict=True
+            )
             reader.standardise(np.concatenate(means), np.concatenate(spreads))
     return model
 
