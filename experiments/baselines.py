@@ -15,7 +15,7 @@ import numpy as np
 import tf_dt
 
 ATARI = {"episodes": 8, "noop_max": 30, "max_steps": 4000}
-PRETRAINING_GAMES, NEW_GAME, NEW_STEPS = ["Pong", "Breakout"], "Boxing", 20_000
+PRETRAINING_GAMES, NEW_GAME = ["Pong", "Breakout"], "Boxing"
 
 
 def trained(preset, folder, **settings):
@@ -64,7 +64,7 @@ def pretraining(arguments):
 
     source, everything = {"sources": [arguments.data]}, tf_dt.load_episodes(arguments.data)
     held_out = everything.only(*PRETRAINING_GAMES).split(0.1)[1]
-    little = {"tasks": [NEW_GAME], "uniform_fraction": NEW_STEPS / everything.only(NEW_GAME).steps}
+    little = {"tasks": [NEW_GAME], "uniform_fraction": 1}  # It has only 17,000 steps.
     for preset in arguments.presets or ["cpc_small", "bert_small", "acl_small"]:
         data = source | {"tasks": PRETRAINING_GAMES, "validation_fraction": 0.1}
         pretrained = trained(preset, arguments.out / preset, data=data)

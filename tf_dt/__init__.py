@@ -5,7 +5,7 @@ from typing import Any
 
 import wrapt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads on first use, so that reading data or `tf-dt --help` does not start TensorFlow.
 _MODULES = {
