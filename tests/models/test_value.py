@@ -139,6 +139,18 @@ def test_each_actor_critic_loss_reaches_only_its_own_weights():
     }
 
 
+def test_the_actor_takes_its_share_of_the_optimizers_step():
+    model, episodes = tiny_preset("cql", "continuous", actor_rate=0.25)
+    model.compile(keras.optimizers.Adam(0.01))  # Its first step is the learning rate, either way.
+    weights = [model.actor_head.bias, model.log_temperature, model.online.heads[0].dense[0].bias]
+    before = [weight.numpy() for weight in weights]
+    model.train_on_batch(next(batches(episodes, model.window_spec, 16)))
+    moves = [
+        np.abs(weight.numpy() - old).max() for weight, old in zip(weights, before, strict=True)
+    ]
+    np.testing.assert_allclose(moves, [0.0025, 0.0025, 0.01], rtol=1e-3)
+
+
 def test_the_continuous_losses_of_constant_critics():
     model, episodes = tiny_preset("cql", "continuous", action_samples=2000, discount=0.5)
     for critics, values in [(model.online, [1, 3]), (model.target, [8, 6])]:

@@ -92,5 +92,5 @@ def test_what_cannot_learn_online_is_refused(tmp_path):
     (tmp_path / "run.toml").write_text('preset = "dqn"\nonline.environments = ["os:X-v0"]')
     with pytest.raises(InputError, match="would import a module"):
         tf_dt.train(tmp_path / "run.toml", tmp_path / "a")
-    with pytest.raises(InputError, match="capacity"):
-        OnlineSettings.parse(online, {"capacity": 1})
+    with pytest.raises(InputError, match="actor --out"):
+        OnlineSettings.parse(online, {"replay": "127.0.0.1:1", "keep_experience": True})

@@ -34,7 +34,10 @@ class TwinCritics(keras.layers.Layer):
         self.encoders = [Encoder(data.observation, config, (), dtype=dtype) for _ in range(2)]
         size = self.encoders[0].size
         self.action_kernels = [
-            self.add_weight((actions, size), "he_uniform", name="kernel") for _ in range(2)
+            self.add_weight(
+                (actions, size), keras.initializers.RandomUniform(-0.3, 0.3), name="kernel"
+            )
+            for _ in range(2)
         ]
         self.mlps = [Mlp(size, config.hidden, dtype=dtype) for _ in range(2)]
         # Values run into the hundreds, where bfloat16 cannot tell a step's reward from none.
@@ -133,6 +136,10 @@ class ActorCriticModel(ValueModel):
             "value": ops.mean(q[..., 0], axis=0),
             "entropy": entropy,
         }
+
+    def slowed(self) -> list[tuple[keras.Variable, float]]:
+        actor = [*self.actor.trainable_weights, *self.actor_head.trainable_weights]
+        return [(weight, self.config.actor_rate) for weight in [*actor, self.log_temperature]]
 
     def after_update(self, updates: Tensor) -> None:
         super().after_update(updates)

@@ -207,3 +207,4 @@ class ActorCriticConfig(ValueConfig, frozen=True):
 
     family: Literal["actor_critic"] = "actor_critic"
     action_samples: PositiveInt = 10
+    actor_rate: float = Field(default=1 / 3, gt=0, le=1)

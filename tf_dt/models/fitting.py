@@ -44,6 +44,16 @@ class Fitting(keras.Model):
     def after_update(self, updates: Tensor) -> None:
         """Runs inside the step, once the optimizer has made `updates` updates."""
 
+    def slowed(self) -> list[tuple[keras.Variable, float]]:
+        """Weights that take only a share of the optimizer's step, as at a lower learning rate."""
+        return []
+
+    def finish_update(self, before: list[Tensor]) -> None:
+        """`before` has what the `slowed` weights were."""
+        for (weight, share), old in zip(self.slowed(), before, strict=True):
+            weight.assign(old + share * (weight - old))
+        self.after_update(self.optimizer.iterations)
+
     def compile(
         self,
         optimizer: Any = "adam",

@@ -30,6 +30,7 @@ class JaxStep(Fitting):
             ((loss, gradients), others, metrics), _ = jax.lax.scan(
                 add_part, start, self._in_parts(window)
             )
+        before = dict(zip(map(id, self.trainable_variables), weights, strict=True))
         weights, optimizer = self.optimizer.stateless_apply(optimizer, gradients, weights)
 
         state = weights, others, optimizer, metrics
@@ -43,7 +44,7 @@ class JaxStep(Fitting):
             p for group in zip(variables, state, strict=True) for p in zip(*group, strict=True)
         ]
         with keras.StatelessScope(pairs) as scope:
-            self.after_update(self.optimizer.iterations)
+            self.finish_update([before[id(weight)] for weight, _ in self.slowed()])
             self._loss_tracker.update_state(loss)
             logs = self.get_metrics_result()
         return logs, tuple([scope.get_current_value(v) for v in group] for group in variables)

@@ -19,6 +19,8 @@ from tf_dt.specs import Tensor, Window, WindowSpec
 from tf_dt.views import last_steps, select
 
 SLOTS = ("observation", "action", "reward")
+POSITION_INITIALIZER = {"class_name": "RandomNormal", "config": {"stddev": 0.5}}
+"""Of the size of the normalised tokens, or their order would be lost in them."""
 
 
 @keras.saving.register_keras_serializable("tf_dt")
@@ -36,8 +38,12 @@ class RepresentationModel(FeedForwardModel):
 
     def add_objective(self) -> None:
         config, width, dtype = self.config, self.encoder.size, self.dtype_policy
+        # Near the identity, a transformer's query starts out like the steps that it attends to.
+        start = (
+            EMBEDDING_INITIALIZER if config.objective == "cpc" else keras.initializers.Identity(0.3)
+        )
         self.bilinear = keras.layers.Dense(
-            width, use_bias=False, kernel_initializer=EMBEDDING_INITIALIZER, dtype="float32"
+            width, use_bias=False, kernel_initializer=start, dtype="float32"
         )
         if config.objective == "cpc":
             return
@@ -49,7 +55,7 @@ class RepresentationModel(FeedForwardModel):
         self.reward_embedding = linear_embedding(1, width, dtype)
         self.token_norm = layer_norm(dtype=dtype)
         shape = (config.context * len(SLOTS), width)
-        self.positions = self.add_weight(shape, "random_normal", name="positions")
+        self.positions = self.add_weight(shape, POSITION_INITIALIZER, name="positions")
         self.transformer = Transformer(
             config.layers,
             dtype,
@@ -60,7 +66,8 @@ class RepresentationModel(FeedForwardModel):
             activation="relu",
             dropout=0.0,
             attention_dropout=0.0,
-            initializer=EMBEDDING_INITIALIZER,
+            # From small weights, no other step would reach a query, and nothing would be learned.
+            initializer={"class_name": "LecunNormal", "config": {}},
         )
 
     @property
@@ -152,8 +159,7 @@ class RepresentationModel(FeedForwardModel):
             for slot, hidden in self.hidden(steps).items()
         }
         count = steps["valid"].shape[1]
-        # Scaled up to the size of the normalised tokens, or their order would be lost in them.
-        positions = 10 * ops.cast(self.positions[: count * len(SLOTS)], self.compute_dtype)
+        positions = ops.cast(self.positions[: count * len(SLOTS)], self.compute_dtype)
         read = np.concatenate([self.layout.starts(slot, count) for slot in SLOTS[:2]])
         transformed = self.transformer(
             self.layout.interleave(shown) + positions,

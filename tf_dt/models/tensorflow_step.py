@@ -41,8 +41,9 @@ class TensorFlowStep(Fitting):
             gradients = _gather_on_first_replica(gradients)
 
         def update(gradients: list[Tensor]) -> None:
+            before = [tf.identity(weight.value) for weight, _ in self.slowed()]
             optimizer.apply(gradients, self.trainable_weights)
-            self.after_update(optimizer.iterations)
+            self.finish_update(before)
 
         _compiled(update, self._compile_update)(gradients)
         return self._results(loss)

@@ -1,9 +1,10 @@
 """Exploring play, which fills a replay."""
 
 import itertools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pydantic
 from pydantic import Field, PositiveInt
 
 from tf_dt.acting.behaviours import FunctionActor, random_action
@@ -42,6 +43,14 @@ class OnlineSettings(Protocol, frozen=True):
     final_epsilon: float = Field(default=0.01, ge=0, le=1)
     keep_experience: bool = False
     patience: float = Field(default=300.0, gt=0)
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.replay and self.keep_experience:
+            raise ValueError(
+                "a replay server's actors keep their own experience: `actor --out DIR`"
+            )
+        return self
 
     @property
     def first_steps(self) -> int:
