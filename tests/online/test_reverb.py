@@ -43,7 +43,7 @@ def test_the_table_holds_the_samplers_windows():
     client = server.localhost_client()
     with client.trajectory_writer(model.window_spec.length) as writer:
         for episode in episodes:
-            insert_episode(writer, model, episode)
+            assert len(list(insert_episode(writer, model, episode))) == len(episode)
     items = client.sample(WINDOWS, episodes.steps, emit_timesteps=False)
     found = {b"".join(map(np.ndarray.tobytes, item.data)) for item in items}
     assert client.server_info()[WINDOWS].current_size == 0

@@ -1,8 +1,10 @@
 """An actor in a process of its own. The server tells it what to play, and with which weights."""
 
+import contextlib
 import json
 import logging
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from tf_dt.online.local_replay import MOST_UNSAVED_STEPS, ExperienceLog
 from tf_dt.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
 from tf_dt.specs import blank_window
 
-STEPS_BETWEEN_NEWS = 100
+ITEMS_IN_FLIGHT = 100
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     log.info("Waiting for a learner at %s", address)
     while not tables_of(client)[LEARNER].current_size:
         time.sleep(0.2)
-    news, weights = _latest(client)
+    news, _ = _latest(client)
     settings = OnlineSettings.parse(news["online"], origin=address)
     for name in settings.environments:
         refuse_imports(name, address)
@@ -44,25 +46,34 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
     writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
     experience, unsaved = out and ExperienceLog(storage.location(out)), list[Episode]()
-    published, may_play = None, True
-    try:
-        while True:
-            if published != (
-                count := tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
-            ):
-                published, (news, weights) = count, _latest(client)
-                model.online.set_weights(weights)
-                actors.epsilon = settings.epsilon(news["updates"])
-            if news["finished"]:
-                return
-            for episode in actors.play(STEPS_BETWEEN_NEWS) if may_play else []:
-                insert_episode(writer, model, episode)
-                unsaved += [episode] * bool(experience)
-            try:
+    published = None
+
+    def learner_is_running() -> bool:
+        """Takes its latest weights on the way."""
+        nonlocal published, news
+        count = tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
+        if count != published:
+            published, (news, weights) = count, _latest(client)
+            model.online.set_weights(weights)
+            actors.epsilon = settings.epsilon(news["updates"])
+        return not news["finished"]
+
+    def flush() -> bool:
+        """Waits on the rate limiter, unless the learner has finished and it never will let go."""
+        while learner_is_running():
+            with contextlib.suppress(reverb.DeadlineExceededError):
                 writer.flush(timeout_ms=1000)
-                may_play = True
-            except reverb.DeadlineExceededError:  # The rate limiter is waiting for the learner.
-                may_play = False
+                return True
+        return False
+
+    try:
+        while flush():
+            ended = actors.play(ITEMS_IN_FLIGHT)
+            unsaved += ended if experience else []
+            items = (item for episode in ended for item in insert_episode(writer, model, episode))
+            for number, _ in enumerate(items, start=1):
+                if number % ITEMS_IN_FLIGHT == 0 and not flush():
+                    return
             if experience and sum(map(len, unsaved)) > MOST_UNSAVED_STEPS:
                 experience.append(unsaved)
                 unsaved = []
@@ -74,11 +85,11 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
 def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
     (sample,) = next(client.sample(LEARNER))
     news, *weights = sample.data
-    return json.loads(news.item() if hasattr(news, "item") else news), weights
+    return json.loads(np.asarray(news).item()), weights
 
 
-def insert_episode(writer: Any, model: QModel, episode: Episode) -> None:
-    """Sends the sampler's rows once each, between padding, and an item for each step's window."""
+def insert_episode(writer: Any, model: QModel, episode: Episode) -> Iterator[None]:
+    """Sends the sampler's rows once each, between padding, and yields after each window's item."""
     spec = model.window_spec
     fields, count = episode_rows(episode, spec)
     padded = blank_window(model.data, 1, len(episode) + spec.length - 1)
@@ -89,3 +100,4 @@ def insert_episode(writer: Any, model: QModel, episode: Episode) -> None:
         if number >= spec.length:
             window = tuple(column[-spec.length :] for column in writer.history)
             writer.create_item(WINDOWS, 1.0, window)
+            yield
