@@ -143,10 +143,11 @@ def ctrl_c():
 def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
     data, finished, tmp_path, monkeypatch, caplog
 ):
+    handler = signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch, pytest.raises(tf_dt.Stopped, match="at step 7"):
         stop_at(7, patch, ctrl_c)
         train(data, tmp_path)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     older, newer = sorted(tmp_path.glob("checkpoints/*"))
     sound, flipped = older.read_bytes(), bytearray(newer.read_bytes())
     flipped[len(flipped) // 2 : len(flipped) // 2 + 400] = bytes(400)

@@ -21,7 +21,7 @@ from tf_dt.online.local_replay import MOST_UNSAVED_STEPS, ExperienceLog
 from tf_dt.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
 from tf_dt.specs import blank_window
 
-ITEMS_IN_FLIGHT = 100
+ITEMS_IN_FLIGHT = 48  # Reverb warns of 50.
 
 log = logging.getLogger(__name__)
 
