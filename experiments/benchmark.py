@@ -56,7 +56,8 @@ def compare(label, ours, peer, request, batch, repeats):
 
     (first, _), *rounds = [(time_ours(), time_peer()) for _ in range(1 + ROUNDS)]
     rates = [[batch * repeats / seconds for seconds in side] for side in zip(*rounds, strict=True)]
-    cells = [f"{statistics.median(r):.1f} ({min(r):.1f} to {max(r):.1f})" for r in rates]
+    form = ",.1f" if min(rates[0]) < 1000 else ",.0f"
+    cells = [f"{statistics.median(r):{form}} ({min(r):{form}} to {max(r):{form}})" for r in rates]
     ratio = statistics.median(rates[0]) / statistics.median(rates[1])
     compiling = max(0, first - statistics.median(seconds for seconds, _ in rounds))
     print(f"| {label} | {' | '.join(cells)} | {ratio:.2f}x | {compiling:.0f} s |", flush=True)

@@ -118,7 +118,11 @@ def as_dataset(
         lambda field: tf.TensorSpec((chunk, batch_size, *field.shape[1:]), field.dtype),
         blank_window(data, 1, spec.length),
     )
-    return _endless(tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch())
+    dataset = tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch()
+    # There is nothing to tune, and closing an iterator can wait a minute for the tuner to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return _endless(dataset).with_options(options)
 
 
 def _endless(dataset: "tf.data.Dataset") -> "tf.data.Dataset":
