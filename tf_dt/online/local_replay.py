@@ -51,9 +51,7 @@ class LocalReplay(Replay):
 
         chunk = model.steps_per_execution
         dataset = as_dataset(batches, model.data, model.window_spec, self.batch_size, chunk)
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False
-        return augmented(dataset, augment, self.seed, start).with_options(options)
+        return augmented(dataset, augment, self.seed, start)
 
     def fire(self, logs: Mapping[str, float]) -> None:
         self._catch_up()
