@@ -8,7 +8,7 @@ import tf_dt
 from tests.builders import random_episodes
 from tf_dt import InputError
 from tf_dt.online.actors import Actors, OnlineSettings
-from tf_dt.online.local_replay import ExperienceLog
+from tf_dt.online.experience import ExperienceLog
 from tf_dt.training.periodic import Progress
 
 

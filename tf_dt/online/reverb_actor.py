@@ -17,7 +17,7 @@ from tf_dt.data.source import Episode
 from tf_dt.envs.registry import refuse_imports
 from tf_dt.models.q import QModel
 from tf_dt.online.actors import Actors, OnlineSettings
-from tf_dt.online.local_replay import MOST_UNSAVED_STEPS, ExperienceLog
+from tf_dt.online.experience import ExperienceLog
 from tf_dt.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
 from tf_dt.specs import blank_window
 
@@ -45,7 +45,7 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     policy = make_policy(QModel.from_config(news["model"]))
     model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
     writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
-    experience, unsaved = out and ExperienceLog(storage.location(out)), list[Episode]()
+    experience = ExperienceLog(storage.location(out)) if out else None
     published = None
 
     def learner_is_running() -> bool:
@@ -69,17 +69,15 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     try:
         while flush():
             ended = actors.play(ITEMS_IN_FLIGHT)
-            unsaved += ended if experience else []
+            if experience:
+                experience.add(ended)
             items = (item for episode in ended for item in insert_episode(writer, model, episode))
             for number, _ in enumerate(items, start=1):
                 if number % ITEMS_IN_FLIGHT == 0 and not flush():
                     return
-            if experience and sum(map(len, unsaved)) > MOST_UNSAVED_STEPS:
-                experience.append(unsaved)
-                unsaved = []
     finally:
-        if experience and unsaved:
-            experience.append(unsaved)
+        if experience:
+            experience.save()
 
 
 def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
