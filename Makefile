@@ -21,7 +21,7 @@ test-slow: $(READY) test-reverb
 
 test-reverb: $(REVERB)
 	.venv-reverb/bin/python -c "import reverb" 2>/dev/null
-	.venv-reverb/bin/pytest -q tests/online/test_reverb.py
+	.venv-reverb/bin/pytest -q tests/training/online/test_reverb.py
 
 test-oldest: $(OLDEST)
 	.venv-oldest/bin/pytest -q -n 2 --dist worksteal $(TESTS)

@@ -3,9 +3,8 @@
 import numpy as np
 
 import tf_dt
-from tf_dt import atari
 from tf_dt.data.source import Episode
-from tf_dt.data.windows import window_batches
+from tf_dt.envs.atari import games
 from tf_dt.models.presets import config_class, preset_for
 from tf_dt.specs import Task
 
@@ -35,7 +34,7 @@ def random_episodes(kind, lengths=(9, 6, 12)):
         vector = random.normal(5, 3, (length, 4)).astype(np.float32)
         continuous = random.uniform(-2, 3, (length, 2)).astype(np.float32)
         observation, action, task = {
-            "atari": (frames, random.choice([0, 1, 3, 4], length), atari.game_task("Breakout")),
+            "atari": (frames, random.choice([0, 1, 3, 4], length), games.game_task("Breakout")),
             "continuous": (vector, continuous, Task("toy")),
             "discrete": (vector, random.integers(2, size=length), Task("toy")),
             "dict": ({"camera": frames[:, :40, :48], "arm/state": vector}, continuous, Task("toy")),
@@ -91,7 +90,3 @@ def tiny_preset(name, kind, **settings):
     episodes = tf_dt.load_episodes(random_episodes(kind))
     small = tiny_sizes(preset_for(name, episodes, {})["model"])
     return tf_dt.from_preset(name, episodes, **small | settings), episodes
-
-
-def batches(episodes, spec, size, seed=0, start=0, memory_budget=2**30):
-    return window_batches(episodes, spec, size, seed, start, memory_budget)()

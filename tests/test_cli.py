@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tf_dt import cli
-from tf_dt.experiment import quickstart
+from tf_dt.runs import quickstart
 
 TINY = ["--set", "model.width=16", "--set", "model.layers=1"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tf_dt
-from tests.builders import batches
-from tf_dt.experiment.runs import Run
+from tests.batches import batches
+from tf_dt.runs.folder import Run
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored/*.zip")), ids=lambda p: p.stem)

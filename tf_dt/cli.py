@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 import tf_dt
 from tf_dt.errors import InputError, LostWorker, Stopped
-from tf_dt.quiet import filter_native_output
+from tf_dt.runtime.native_logs import filter_native_output
 
 app = typer.Typer(
     help=tf_dt.__doc__,
@@ -53,7 +53,7 @@ class ManyValues(TyperCommand):
 @app.command()
 def quickstart(out: Out = "runs/quickstart") -> None:
     """Collect three Atari games, train one model on them, export it and score it."""
-    from tf_dt.experiment.quickstart import quickstart
+    from tf_dt.runs.quickstart import quickstart
 
     print(quickstart(out))
     print(f"\nWatch it play:  {out}/play.gif\nSee it learn:   tensorboard --logdir {out}")
@@ -80,7 +80,7 @@ def inspect(source: Source, split: Split = None, keys: Keys = None, as_json: Jso
 @app.command()
 def convert(source: Source, out: Out, split: Split = None, keys: Keys = None) -> None:
     """Write a data set as an RLDS folder that TFDS reads."""
-    from tf_dt.progress import progress
+    from tf_dt.runtime.progress import progress
 
     episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys)
     tf_dt.write_rlds(progress("Converting", "episode", episodes), out)
@@ -142,10 +142,10 @@ def replay_server(
 
     It has no authentication, and listens on every interface.
     """
-    from tf_dt.experiment.config import requested_settings
-    from tf_dt.experiment.plan import make_plan
-    from tf_dt.online.reverb_replay import import_reverb
-    from tf_dt.online.reverb_server import serve
+    from tf_dt.runs.config import requested_settings
+    from tf_dt.runs.plan import make_plan
+    from tf_dt.training.online.reverb_replay import import_reverb
+    from tf_dt.training.online.reverb_server import serve
 
     import_reverb()
     settings = _settings(assignments, online=_given(environments=online))
@@ -164,7 +164,7 @@ def actor(
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Log its play as RLDS.")] = None,
 ) -> None:
     """Play for the learner at a replay server, until it has finished."""
-    from tf_dt.online.reverb_actor import act
+    from tf_dt.training.online.reverb_actor import act
 
     act(replay, seed, out)
 
@@ -184,7 +184,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Play whole episodes and print their scores. A run keeps them in scores.json."""
-    from tf_dt.experiment.runs import Run
+    from tf_dt.runs.folder import Run
 
     protocol = {"max_steps": max_steps, "noop_max": noop_max, "sticky_actions": sticky_actions}
     scores = Run.at(run).evaluate(env, episodes, seed=seed, target_return=target_return, **protocol)
@@ -198,7 +198,7 @@ def export(
     precision: Annotated[str, typer.Option(help="float32 or mixed_bfloat16.")] = "auto",
 ) -> None:
     """Write a run's policy as a SavedModel that needs only TensorFlow."""
-    from tf_dt.experiment.runs import Run
+    from tf_dt.runs.folder import Run
 
     tf_dt.export(tf_dt.make_policy(Run.at(run).load_model(), precision), out)
     print(f"Wrote {out}")

@@ -1,7 +1,7 @@
 """Plain descriptions of observations, actions, tasks and windows. All can be stored as JSON."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,18 +9,23 @@ import numpy as np
 Tensor: TypeAlias = Any
 """A NumPy array, or a tensor of the Keras backend."""
 
+State: TypeAlias = dict[str, Any]
+"""What an actor carries from step to step: a flat dict with a row for each environment."""
+
 Window: TypeAlias = dict[str, Any]
 """The one batch format, in training and in play. Every field is `[batch, time, ...]`.
 
     observation   an array, or a dict of arrays; frames stay uint8
     action        int32 if discrete, else float32 `[batch, time, size]`
     reward        what followed the action, in the units of training
-    discount      0 on the step that ended its episode for good, else 1
+    discount      0 on a step that terminated its episode, else 1
     return_to_go  the sum of this step's reward and all later ones in the episode
     timestep      the step's index in its episode
+    task          the place of the episode's task in `DataSpec.task_names`
     valid         false on padding, where every other field is zero
 
 In a window's future, an episode may have a closing row: its final observation, without an action.
+A data set or a model may add fields; `window_fields` lists them all.
 """
 
 
@@ -82,6 +87,8 @@ class Task:
         clipped_rewards: Rewards were clipped to [-1, 1] before they were stored.
         delayed_rewards: Each episode's rewards were moved to its last step.
         jpeg: Frames were stored as JPEG.
+        environment_options: How `environment` was set up, as JSON of plain values.
+        reference_scores: The returns of random and of expert play, if the data gives them.
     """
 
     name: str
@@ -91,21 +98,46 @@ class Task:
     clipped_rewards: bool = False
     delayed_rewards: bool = False
     jpeg: bool = False
+    environment_options: str | None = None
+    reference_scores: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class DataSpec:
-    """What a model reads and writes, and the tasks that it learns from."""
+    """What a model reads and writes, and the tasks that it learns from.
+
+    Attributes:
+        logged_actions: By task, the discrete actions that its episodes hold. Nothing is known of
+            the others, so no policy plays them. A task that is not listed holds all.
+        offsets: For each part of the observation whose variation float32 would round away, what
+            is subtracted from each feature first. The keys are those of `observation_items`.
+        extras: Further arrays with a row for each step, which become fields of the windows.
+    """
 
     observation: ObservationSpec
     action: ActionSpec
     tasks: tuple[Task, ...] = ()
+    logged_actions: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    offsets: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    extras: dict[str, ArraySpec] = field(default_factory=dict)
+
+    @property
+    def task_names(self) -> list[str]:
+        return list(dict.fromkeys(task.name for task in self.tasks))
+
+    def playable_by_task(self) -> np.ndarray:
+        """`[tasks + 1, actions]`: what each task accepts and has logged, and then what any has."""
+        every, names = range(self.action.size), self.task_names
+        rows = np.zeros((len(names) + 1, len(every)), bool)
+        for task in self.tasks:
+            legal, logged = task.legal_actions or every, self.logged_actions.get(task.name, every)
+            rows[names.index(task.name)] |= np.isin(every, legal) & np.isin(every, logged)
+        rows[-1] = rows.any(axis=0) if names else True
+        return rows
 
     def playable(self) -> np.ndarray:
-        """For each discrete action, whether any of the tasks accepts it."""
-        every = range(self.action.size)
-        legal = [task.legal_actions or every for task in self.tasks]
-        return np.isin(every, np.concatenate(legal or [every]))
+        """For each discrete action, whether it is playable in any of the tasks."""
+        return self.playable_by_task()[-1]
 
 
 @dataclass(frozen=True)
@@ -118,6 +150,21 @@ class ReturnRange:
 
 
 @dataclass(frozen=True)
+class ComputedField:
+    """A field that the pipeline works out once for each episode, and adds to its windows.
+
+    Attributes:
+        compute: TensorFlow operations from one whole episode's `[steps, ...]` fields, without
+            its observations, to this field's `[steps, *shape]`.
+    """
+
+    name: str
+    compute: Callable[[Window], Tensor]
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
 class WindowSpec:
     """The windows that a model trains on: `history + steps + future` steps of one episode.
 
@@ -126,33 +173,52 @@ class WindowSpec:
         history: Steps before those, which only supply frames to stack.
         clip_rewards: Clip rewards to [-1, 1] before summing them into returns.
         future: Steps after those, which only supply the targets of temporal-difference learning.
+        return_discount: Discounts the later rewards in `return_to_go`.
+        fields: Those that the model adds.
+        data: The model's own, whose `task_names` and `offsets` then hold for any episodes. A task
+            that it lacks is numbered after its last. By default the episodes' own spec holds.
     """
 
     steps: int
     history: int = 0
     clip_rewards: bool = False
     future: int = 0
+    return_discount: float = 1.0
+    fields: tuple[ComputedField, ...] = ()
+    data: DataSpec | None = field(default=None, compare=False, repr=False)
 
     @property
     def length(self) -> int:
         return self.history + self.steps + self.future
 
 
-def blank_window(data: DataSpec, batch: Any, time: int, zeros: Any = np.zeros) -> Window:
-    """A window that is all padding, made by `zeros(shape, dtype)`."""
-
-    def field(dtype: str, shape: tuple[int, ...] = ()) -> Tensor:
-        return zeros((batch, time, *shape), dtype)
-
+def standard_fields(data: DataSpec) -> dict[str, Any]:
+    """The spec of each field that every window has, in training and in play."""
     return {
-        "observation": map_observation(lambda x: field(x.dtype, x.shape), data.observation),
-        "action": field(data.action.dtype, data.action.shape),
-        "reward": field("float32"),
-        "discount": field("float32"),
-        "return_to_go": field("float32"),
-        "timestep": field("int32"),
-        "valid": field("bool"),
+        "observation": data.observation,
+        "action": ArraySpec(data.action.shape, data.action.dtype),
+        **dict.fromkeys(["reward", "discount", "return_to_go"], ArraySpec((), "float32")),
+        **dict.fromkeys(["timestep", "task"], ArraySpec((), "int32")),
+        "valid": ArraySpec((), "bool"),
     }
+
+
+def window_fields(data: DataSpec, spec: WindowSpec) -> dict[str, Any]:
+    """The standard fields, and those that the data set and the model add."""
+    computed = {added.name: ArraySpec(added.shape, added.dtype) for added in spec.fields}
+    return standard_fields(data) | data.extras | computed
+
+
+def blank_fields(fields: Mapping[str, Any], batch: Any, time: int, zeros: Any = np.zeros) -> Window:
+    """A window of these `fields` that is all padding, made by `zeros(shape, dtype)`."""
+    return {
+        name: map_observation(lambda x: zeros((batch, time, *x.shape), x.dtype), spec)
+        for name, spec in fields.items()
+    }
+
+
+def blank_window(data: DataSpec, batch: Any, time: int, zeros: Any = np.zeros) -> Window:
+    return blank_fields(standard_fields(data), batch, time, zeros)
 
 
 def map_observation(function: Callable[..., Any], observation: Any, *others: Any) -> Any:

@@ -17,7 +17,7 @@ def compiled(preset, data, batch, optimizer=ADAM, **settings):
     episodes = tf_dt.load_episodes(data)
     model = tf_dt.from_preset(preset, episodes, **settings)
     model.compile(tf_dt.make_optimizer(**optimizer))
-    augment = tf_dt.CropRotate() if model.readers()[0].image_keys else None
+    augment = tf_dt.CropRotate() if model.encoders()[0].image_keys else None
     return model, episodes.windows(model.window_spec, batch, augment)
 
 

@@ -75,8 +75,8 @@ def arrays(**changes):
 
 
 def test_statistics_are_cached_until_the_file_changes(tmp_path, monkeypatch):
-    passes, take_survey = [], statistics._take_survey
-    monkeypatch.setattr(statistics, "_take_survey", lambda s: passes.append(1) or take_survey(s))
+    passes, take_survey = [], statistics._scan
+    monkeypatch.setattr(statistics, "_scan", lambda s: passes.append(1) or take_survey(s))
     path = tmp_path / "data.npz"
     np.savez(path, **arrays())
     assert tf_dt.load_episodes(path).fingerprint == tf_dt.load_episodes(path).fingerprint

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tf_dt
-from tests.builders import batches, counting_episodes, random_episodes
+from tests.batches import batches
+from tests.builders import counting_episodes, random_episodes
 from tf_dt import InputError, WindowSpec
 from tf_dt.data.pool import Span, StepPool, step_bytes
 from tf_dt.data.source import EncodedFrames, encode_png

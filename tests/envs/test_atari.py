@@ -3,11 +3,11 @@ import gymnasium
 import numpy as np
 import pytest
 
-from tf_dt import atari
-from tf_dt.acting.behaviours import FunctionActor
-from tf_dt.acting.rollout import record_episodes
-from tf_dt.envs.atari import AtariEnvironments, OpenGame
-from tf_dt.envs.base import Protocol
+from tf_dt.envs.atari import games
+from tf_dt.envs.atari.emulator import AtariEnvironments, OpenGame
+from tf_dt.envs.base import RolloutSettings
+from tf_dt.evaluation.behaviours import FunctionActor
+from tf_dt.evaluation.rollout import record_episodes
 
 ONE, SEED = np.array([True]), np.array([0])
 
@@ -16,19 +16,19 @@ ONE, SEED = np.array([True]), np.array([0])
 def test_both_emulators_give_dopamines_pixels_and_raw_rewards(game):
     """Gymnasium's wrapper is Dopamine's preprocessing."""
     emulator = ale_py.AtariEnv(
-        atari.ROMS[game],
+        games.ROMS[game],
         obs_type="grayscale",
         frameskip=1,
         repeat_action_probability=0.0,
         full_action_space=True,
     )
     reference = gymnasium.wrappers.AtariPreprocessing(emulator, noop_max=0, grayscale_newaxis=True)
-    ours = [AtariEnvironments(game, 1, Protocol()), OpenGame(game, Protocol())]
+    ours = [AtariEnvironments(game, 1, RolloutSettings()), OpenGame(game, RolloutSettings())]
     frame, _ = reference.reset(seed=0)
     for environment in ours:
         np.testing.assert_array_equal(environment.reset(ONE, SEED)[0], frame)
     total = 0
-    for action in np.random.default_rng(1).choice(atari.game_task(game).legal_actions, 120):
+    for action in np.random.default_rng(1).choice(games.game_task(game).legal_actions, 120):
         frame, reward, *_ = reference.step(action)
         total += reward
         for environment in ours:
@@ -39,23 +39,25 @@ def test_both_emulators_give_dopamines_pixels_and_raw_rewards(game):
 
 
 def test_every_episode_opens_with_at_least_one_noop():
-    games = AtariEnvironments("Pong", 8, Protocol(noop_max=2))
-    games.reset(np.ones(8, bool), np.arange(8))
-    frames = games._games.step(np.zeros(8, np.int32))[-1]["episode_frame_number"]
+    copies = AtariEnvironments("Pong", 8, RolloutSettings(noop_max=2))
+    copies.reset(np.ones(8, bool), np.arange(8))
+    frames = copies._games.step(np.zeros(8, np.int32))[-1]["episode_frame_number"]
     assert set(frames - 4) == {1, 2}
 
 
 def test_minimal_action_sets_are_those_that_the_data_was_logged_with():
-    assert atari.game_task("Breakout").legal_actions == (0, 1, 3, 4)
-    assert atari.game_task("Pong").legal_actions == (0, 1, 3, 4, 11, 12)
-    assert atari.game_task("UpNDown").legal_actions == (0, 1, 2, 5, 10, 13)
+    assert games.game_task("Breakout").legal_actions == (0, 1, 3, 4)
+    assert games.game_task("Pong").legal_actions == (0, 1, 3, 4, 11, 12)
+    assert games.game_task("UpNDown").legal_actions == (0, 1, 2, 5, 10, 13)
 
 
 def test_a_reused_copy_plays_the_episode_that_a_fresh_one_would():
     def lengths(count):
         actor = FunctionActor(lambda frame, random: random.choice([1, 3, 4]))
-        games = AtariEnvironments("Breakout", count, Protocol(noop_max=30, sticky_actions=0.25))
-        episodes = record_episodes(actor, games, range(5))
+        copies = AtariEnvironments(
+            "Breakout", count, RolloutSettings(noop_max=30, sticky_actions=0.25)
+        )
+        episodes = record_episodes(actor, copies, range(5))
         return sorted((len(episode), int(episode.observation.sum())) for episode in episodes)
 
     assert lengths(2) == lengths(5)

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from ale_py import roms
 
-from tf_dt.atari import ROMS, game_task
-from tf_dt.envs.teachers import BREAKOUT_BALL_Y, TEACHERS
+from tf_dt.envs.atari.games import ROMS, game_task
+from tf_dt.envs.atari.teachers import BREAKOUT_BALL_Y, TEACHERS
 
 # How far ahead of random play each teacher must be within the step limit.
 MARGINS = {"Pong": 20, "Breakout": 20, "Boxing": 40, "FishingDerby": 50}

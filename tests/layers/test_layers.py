@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tf_dt.layers.dropout import Dropout
-from tf_dt.layers.fields import return_bucket, reward_class
+from tf_dt.layers.heads import return_bucket, reward_class
 from tf_dt.layers.tokenizers import ConvTokenizer
 
 

@@ -39,14 +39,14 @@ def shrunk():
     def fit(original, *args, **options):
         return original(*args, **options | {"epochs": 1, "steps_per_epoch": 2})
 
-    importlib.import_module("tf_dt.experiment.train")
+    importlib.import_module("tf_dt.runs.train")
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config("sequential"):
         wrap("models.presets.build_model", build_model)
-        wrap("experiment.train.build_model", build_model)
-        wrap("experiment.train.make_plan", make_plan)
-        wrap("acting.collect.read_toml", read_recipe)
-        wrap("acting.collect.record", record)
+        wrap("runs.train.build_model", build_model)
+        wrap("runs.train.make_plan", make_plan)
+        wrap("evaluation.collect.read_toml", read_recipe)
+        wrap("evaluation.collect.record", record)
         wrap("Fitting.fit", fit)
         wrap("Fitting.compile", lambda original, *a, **k: original(*a, **k | {"run_eagerly": True}))
-        patch.setattr("tf_dt.envs.atari.MAX_STEPS", 20)
+        patch.setattr("tf_dt.envs.atari.emulator.MAX_STEPS", 20)
         yield

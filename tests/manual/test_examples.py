@@ -27,7 +27,7 @@ FILES = {
 }
 RUN_ELSEWHERE = [
     r"make (test|reverb)$",  # By .ci/run
-    r"\.venv-reverb/bin/tf-dt ",  # By tests/online/test_reverb.py
+    r"\.venv-reverb/bin/tf-dt ",  # By tests/training/online/test_reverb.py
     r"python experiments/papers/\w+\.py",  # By test_experiments.py
 ]
 

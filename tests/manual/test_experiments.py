@@ -11,12 +11,13 @@ import pytest
 import tensorflow as tf
 
 import tf_dt
-from tests.builders import batches, random_episodes
+from tests.batches import batches
+from tests.builders import random_episodes
 from tests.manual.pages import ROOT, commands
-from tf_dt.experiment.config import requested_settings
-from tf_dt.experiment.plan import make_plan
-from tf_dt.experiment.runs import Run
 from tf_dt.models.presets import build_model
+from tf_dt.runs.config import requested_settings
+from tf_dt.runs.folder import Run
+from tf_dt.runs.plan import make_plan
 
 pytestmark = pytest.mark.slow
 

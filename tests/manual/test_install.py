@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 USE = """
 import pathlib, sys, tf_dt.cli
-from tf_dt.experiment import quickstart
+from tf_dt.runs import quickstart
 
 assert tf_dt.__file__.startswith(sys.argv[1]), tf_dt.__file__
 assert quickstart.RECIPE.exists()

@@ -9,9 +9,9 @@ import tf_dt
 from tests.builders import random_episodes
 from tests.manual.pages import PAGES, ROOT, name_of
 from tf_dt import cli
-from tf_dt.acting.collect import Recipe
-from tf_dt.experiment.config import RunConfig, requested_settings
+from tf_dt.evaluation.collect import Recipe
 from tf_dt.models.presets import preset_for
+from tf_dt.runs.config import RunConfig, requested_settings
 from tf_dt.settings import read_toml
 
 CONFIGS = sorted(ROOT.glob("datasets/*/*.toml"))

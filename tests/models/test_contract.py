@@ -7,9 +7,10 @@ import tensorflow as tf
 from optree import tree_map
 
 import tf_dt
-from tests.builders import batches, tiny_preset
-from tf_dt.acting.window_actor import window_of
+from tests.batches import batches
+from tests.builders import tiny_preset
 from tf_dt.models.presets import PRESETS
+from tf_dt.policies.actor import window_of
 
 # The quick suite has each way of computing. The rest differ from one of these in size or options.
 QUICK = {

@@ -6,7 +6,8 @@ import scipy.special
 import tensorflow as tf
 
 import tf_dt
-from tests.builders import batches, tiny_preset
+from tests.batches import batches
+from tests.builders import tiny_preset
 
 
 def changed_outputs(model, window, key):

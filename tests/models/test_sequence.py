@@ -7,7 +7,8 @@ import tensorflow as tf
 from optree import tree_map
 
 import tf_dt
-from tests.builders import MODELS, TINY, batches, random_episodes, tiny_model
+from tests.batches import batches
+from tests.builders import MODELS, TINY, random_episodes, tiny_model
 from tf_dt import InputError
 
 

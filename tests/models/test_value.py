@@ -8,13 +8,14 @@ import scipy.stats
 import tensorflow as tf
 
 import tf_dt
-from tests.builders import batches, random_episodes, tiny_preset
+from tests.batches import batches
+from tests.builders import random_episodes, tiny_preset
 from tf_dt import InputError, WindowSpec
 from tf_dt.data.source import Episode
 from tf_dt.models.actor_critic import squashed_draw
 from tf_dt.models.presets import preset_for
+from tf_dt.ops.views import transition
 from tf_dt.specs import Task
-from tf_dt.views import transition
 
 
 def three_steps(terminal, final_observation, **task):

@@ -6,7 +6,7 @@ import tensorflow as tf
 import tf_dt
 from tests.builders import tiny_preset
 from tf_dt import InputError
-from tf_dt.models import hardware
+from tf_dt.runtime import hardware
 from tf_dt.training import strategy
 
 

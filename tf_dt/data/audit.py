@@ -56,8 +56,8 @@ def audit(episodes: Episodes) -> Audit:
             "steps": episodes.steps,
             "reward_sum": float(episodes.returns().sum()),
             "terminal_episodes": int(episodes.table["terminal"].sum()),
-            "rows_read": episodes.steps + episodes.survey.dropped.total(),
-            "dropped": dict(episodes.survey.dropped),
+            "rows_read": episodes.steps + episodes.index.dropped.total(),
+            "dropped": dict(episodes.index.dropped),
             "observation": describe_observation(episodes.spec.observation),
             "action": str(episodes.spec.action),
             "fingerprint": episodes.fingerprint,
@@ -85,9 +85,9 @@ def _describe_task(episodes: Episodes) -> dict[str, Any]:
 
 
 def _suspicions(episodes: Episodes) -> list[str]:
-    survey = episodes.survey
-    found = [*survey.faults.values(), *(f"{kind}: {n:,}" for kind, n in survey.suspicious.items())]
-    for key, moments in survey.moments.items():
+    index = episodes.index
+    found = [*index.faults.values(), *(f"{kind}: {n:,}" for kind, n in index.suspicious.items())]
+    for key, moments in index.moments.items():
         if constant := np.flatnonzero(np.equal(moments.low, moments.high)).tolist():
             listed = ", ".join(map(str, constant[:10])) + ", …" * (len(constant) > 10)
             found.append(

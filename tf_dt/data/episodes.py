@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from tf_dt.data.source import Episode, Shard
-from tf_dt.data.statistics import Entry, Survey
+from tf_dt.data.statistics import Entry, Index
 from tf_dt.errors import InputError, unknown
 from tf_dt.specs import ActionSpec, DataSpec, ReturnRange, Task, WindowSpec
 
@@ -34,18 +34,18 @@ class Episodes:
 
     Attributes:
         shards: Where the episodes are.
-        survey: What was measured on all of them, selected or not.
+        index: What was measured on all of them, selected or not.
         table: An `Entry` for each selected episode, and the `weight` of its steps in sampling.
     """
 
     shards: tuple[Shard, ...]
-    survey: Survey
+    index: Index
     table: np.ndarray
 
     @classmethod
-    def of(cls, shards: Sequence[Shard], survey: Survey) -> "Episodes":
-        table = np.array([(*entry, 1.0) for entry in survey.entries], _TABLE)
-        return cls(tuple(shards), survey, table)
+    def of(cls, shards: Sequence[Shard], index: Index) -> "Episodes":
+        table = np.array([(*entry, 1.0) for entry in index.entries], _TABLE)
+        return cls(tuple(shards), index, table)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -65,7 +65,7 @@ class Episodes:
                         f"{shard.name} changed since it was indexed. A source must give the same "
                         "episodes in the same order each time: load it again, without shuffling."
                     )
-                yield _as_task(episode, self.survey.tasks[entry["task"]])
+                yield _as_task(episode, self.index.tasks[entry["task"]])
 
     @property
     def steps(self) -> int:
@@ -80,7 +80,7 @@ class Episodes:
         """From the lowest reward of a step to the highest, widened to hold 0."""
         if any(task.delayed_rewards for task in self.spec.tasks):
             return min(0.0, self.returns().min()), max(0.0, self.returns().max())
-        return self.survey.reward_range
+        return self.index.reward_range
 
     @property
     def has_time_outs(self) -> bool:
@@ -88,7 +88,7 @@ class Episodes:
 
     def mean_and_deviation(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """Of each feature of `action`, `observation` or `observation/<key>`, unless an image."""
-        moments = self.survey.moments[key]
+        moments = self.index.moments[key]
         return np.array(moments.mean), np.sqrt(moments.variance)
 
     def returns(self, clip_rewards: bool = False) -> np.ndarray:
@@ -107,9 +107,9 @@ class Episodes:
 
     @cached_property
     def spec(self) -> DataSpec:
-        tasks = tuple(self.survey.tasks[number] for number in np.unique(self.table["task"]))
-        assert self.survey.observation is not None
-        return DataSpec(self.survey.observation, _action_space(self.survey, tasks), tasks)
+        tasks = tuple(self.index.tasks[number] for number in np.unique(self.table["task"]))
+        assert self.index.observation is not None
+        return DataSpec(self.index.observation, _action_space(self.index, tasks), tasks)
 
     @property
     def task_names(self) -> list[str]:
@@ -119,7 +119,7 @@ class Episodes:
     def fingerprint(self) -> str:
         """Identifies the data by what it holds, wherever its files are."""
         summary = repr(
-            (self.spec, sorted((k, m.low, m.high) for k, m in self.survey.moments.items()))
+            (self.spec, sorted((k, m.low, m.high) for k, m in self.index.moments.items()))
         )
         return hashlib.sha256(self.table.tobytes() + summary.encode()).hexdigest()[:16]
 
@@ -195,13 +195,13 @@ class Episodes:
 
     def delay_rewards(self) -> "Episodes":
         """Moves each episode's rewards to its last step, as `DelayedReward` does in play."""
-        tasks = [dataclasses.replace(task, delayed_rewards=True) for task in self.survey.tasks]
+        tasks = [dataclasses.replace(task, delayed_rewards=True) for task in self.index.tasks]
         table = self.table.copy()
         table["clipped_return"] = table["episode_return"].clip(-1, 1)
-        return Episodes(self.shards, dataclasses.replace(self.survey, tasks=tasks), table)
+        return Episodes(self.shards, dataclasses.replace(self.index, tasks=tasks), table)
 
     def _is_task(self, *names: str) -> np.ndarray:
-        return np.array([task.name in names for task in self.survey.tasks])[self.table["task"]]
+        return np.array([task.name in names for task in self.index.tasks])[self.table["task"]]
 
     def _leading(self, fraction: float, rank: np.ndarray, unit: str) -> np.ndarray:
         """Marks each task's lowest-ranked episodes while they fit in `fraction` of its `unit`."""
@@ -230,15 +230,15 @@ def mix(parts: Sequence[Episodes], weights: Sequence[float] | None = None) -> Ep
     """Joins data sets. Each is sampled in proportion to its weight, by default to its steps."""
     if weights is not None and (len(weights) != len(parts) or min(weights) <= 0):
         raise InputError(f"Expected {len(parts)} positive weights, one a data set, got {weights}.")
-    survey, shards, tables = Survey(), list[Shard](), []
+    index, shards, tables = Index(), list[Shard](), []
     for part in parts:
-        survey.extend(part.survey, len(shards), part.shards[0].name)
+        index.extend(part.index, len(shards), part.shards[0].name)
         table = part.table.copy()
         table["shard"] += len(shards)
-        table["task"] = np.array([*map(survey.tasks.index, part.survey.tasks)])[table["task"]]
+        table["task"] = np.array([*map(index.tasks.index, part.index.tasks)])[table["task"]]
         tables.append(table)
         shards += part.shards
-    mixed = Episodes(tuple(shards), survey, np.concatenate(tables))
+    mixed = Episodes(tuple(shards), index, np.concatenate(tables))
     owner = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     if weights is None:
         return mixed._reweighted([(owner == i, part.steps) for i, part in enumerate(parts)])
@@ -259,15 +259,15 @@ def _as_task(episode: Episode, task: Task) -> Episode:
     return episode
 
 
-def _action_space(survey: Survey, tasks: Sequence[Task]) -> ActionSpec:
+def _action_space(index: Index, tasks: Sequence[Task]) -> ActionSpec:
     """The space that the tasks declare, widened to hold the actions of those that do not."""
     declared = {task.action: task.name for task in tasks if task.action}
     if len(declared) > 1:
         spaces = "; ".join(f"{name} has {space!r}" for space, name in declared.items())
         raise InputError(f"These tasks do not share an action space: {spaces}.")
-    space, seen = next(iter(declared), None), survey.moments["action"]
-    assert survey.action is not None
-    if survey.action.dtype == "int32":
+    space, seen = next(iter(declared), None), index.moments["action"]
+    assert index.action is not None
+    if index.action.dtype == "int32":
         size = int(seen.high[0]) + 1
         silent = [task.name for task in tasks if not task.action]
         if space and silent and (space.names or size > space.size):

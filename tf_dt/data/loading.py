@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_dt.data.episodes import Episodes, mix
 from tf_dt.data.formats import open_source
-from tf_dt.data.statistics import survey_source
+from tf_dt.data.statistics import index_source
 from tf_dt.errors import InputError
 
 
@@ -34,13 +34,13 @@ def load_episodes(
     parts = []
     for source in sources:
         shards = open_source(source, split=split, observation_keys=observation_keys)
-        survey = survey_source(shards, options=repr((split, observation_keys)))
-        if not survey.entries:
+        index = index_source(shards, options=repr((split, observation_keys)))
+        if not index.entries:
             name = source if isinstance(source, str | os.PathLike) else "The data"
             raise InputError(f"{name} is empty: it has no episode with an action.")
-        if survey.faults and not allow_faults:
-            raise InputError(next(iter(survey.faults.values())))
-        parts.append(Episodes.of(shards, survey))
+        if index.faults and not allow_faults:
+            raise InputError(next(iter(index.faults.values())))
+        parts.append(Episodes.of(shards, index))
     episodes = parts[0] if len(parts) == 1 else mix(parts)
     _ = episodes.spec  # Refuses tasks whose actions differ, now rather than at first use.
     return episodes

@@ -53,6 +53,7 @@ def episode_rows(episode: Episode, spec: WindowSpec) -> tuple[Window, int]:
         "discount": discount,
         "return_to_go": np.cumsum(reward[::-1], dtype=np.float64)[::-1],
         "timestep": np.arange(count),
+        "task": np.zeros(count),
         "valid": np.ones(count, bool),
     }, count
 

@@ -86,6 +86,8 @@ class Episode:
         reward: `[steps]` floats.
         terminal: The episode ended for good. False for a time-out or an unfinished recording.
         task: Where it came from.
+        extras: Further `[steps, ...]` arrays by name, which become fields of the windows.
+        record: Its place among the records of its file, if its shard has `Records`.
     """
 
     observation: Any
@@ -93,21 +95,42 @@ class Episode:
     reward: np.ndarray
     terminal: bool
     task: Task
+    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    record: int = 0
 
     def __len__(self) -> int:
         return len(self.action)
 
 
 @dataclass(frozen=True)
-class Remark:
+class Finding:
     """Rows of a file that a reader left out, or that it kept but finds suspicious.
 
-    Remarks with the same `reason` add up, so the reason names a kind and not a place.
+    Findings with the same `reason` add up, so the reason names a kind and not a place.
     """
 
     reason: str
     count: int
     dropped: bool
+
+
+@dataclass(frozen=True)
+class Records:
+    """A TFRecord file of episodes, which a tf.data graph can read without Python.
+
+    Attributes:
+        path: Anything that `tf.io.gfile` takes.
+        compression: As `TFRecordDataset` names it.
+        parse: TensorFlow operations from one record to its `observation`, `action`, `reward` and
+            `extras`, as `Episode` holds them, but with PNG or JPEG frames as `[rows]` strings.
+            Any may have rows beyond the episode's, whose length the index knows.
+        layout: Equal for all files that one `parse` serves.
+    """
+
+    path: str
+    compression: str
+    parse: Callable[[Any], dict[str, Any]]
+    layout: str
 
 
 @dataclass(frozen=True)
@@ -118,8 +141,10 @@ class Shard:
         name: The file or other origin, for messages.
         read: Starts a pass over the shard, holding about one episode in memory at a time.
         files: All that decides what `read` yields, for the fingerprint. Empty for data in memory.
+        records: The same episodes for a tf.data graph, if their format allows.
     """
 
     name: str
-    read: Callable[[], Iterator[Episode | Remark]]
+    read: Callable[[], Iterator[Episode | Finding]]
     files: tuple[str, ...] = ()
+    records: Records | None = None

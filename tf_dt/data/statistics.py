@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError
-from tf_dt.progress import progress
+from tf_dt.runtime.progress import progress
 from tf_dt.specs import (
     ArraySpec,
     ObservationSpec,
@@ -24,8 +24,8 @@ from tf_dt.specs import (
     observation_items,
 )
 
-CACHE_VERSION = 2
-"""Raise this whenever a reader or `Survey` changes, so that old surveys are taken again."""
+CACHE_VERSION = 3
+"""Raise this whenever a reader or `Index` changes, so that old surveys are taken again."""
 
 MAX_DISCRETE_ACTIONS = 65_536
 
@@ -69,11 +69,13 @@ class Entry(NamedTuple):
     episode_return: float
     clipped_return: float
     terminal: bool
+    record: int
+    final_observation: bool
 
 
 @pydantic.with_config(ser_json_inf_nan="constants")  # An action's bounds may be infinite.
 @dataclass
-class Survey:
+class Index:
     """What one pass learns about a source.
 
     Attributes:
@@ -95,8 +97,8 @@ class Survey:
     suspicious: Counter[str] = field(default_factory=Counter)
     faults: dict[str, str] = field(default_factory=dict)
 
-    def extend(self, other: "Survey", first_shard: int, name: str) -> None:
-        """Appends the survey of another source, whose shards are numbered from `first_shard`."""
+    def extend(self, other: "Index", first_shard: int, name: str) -> None:
+        """Appends the index of another source, whose shards are numbered from `first_shard`."""
         assert other.observation is not None and other.action is not None
         self._agree(other.observation, other.action, name)
         tasks = [self._task_number(task) for task in other.tasks]
@@ -133,9 +135,9 @@ class Survey:
         self._check_actions(episode, discrete, place)
         returns = float(reward.sum()), float(reward.clip(-1, 1).sum())
         task = self._task_number(episode.task)
-        self.entries.append(
-            Entry(shard, position, task, len(episode), *returns, bool(episode.terminal))
-        )
+        final = min(map(len, observation_items(episode.observation).values())) > len(episode)
+        ending = bool(episode.terminal), episode.record, final
+        self.entries.append(Entry(shard, position, task, len(episode), *returns, *ending))
 
     def _agree(self, observation: ObservationSpec, action: ArraySpec, place: str) -> None:
         if self.observation is None:
@@ -185,39 +187,39 @@ class Survey:
         self.moments[key] = self.moments[key] + moments if key in self.moments else moments
 
 
-_JSON = pydantic.TypeAdapter(Survey)
+_JSON = pydantic.TypeAdapter(Index)
 
 
-def survey_source(shards: Sequence[Shard], options: str) -> Survey:
-    """Surveys `shards`, or recalls the survey of the same files read with the same `options`."""
+def index_source(shards: Sequence[Shard], options: str) -> Index:
+    """Surveys `shards`, or recalls the index of the same files read with the same `options`."""
     if not all(shard.files for shard in shards):
-        return _take_survey(shards)
+        return _scan(shards)
     cached = cache_folder() / f"{_fingerprint(shards, options)}.json"
     with contextlib.suppress(OSError, pydantic.ValidationError):
         return _JSON.validate_json(cached.read_bytes())
-    survey = _take_survey(shards)
+    index = _scan(shards)
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         cached.parent.mkdir(parents=True, exist_ok=True)
-        cached.write_bytes(_JSON.dump_json(survey))
-    return survey
+        cached.write_bytes(_JSON.dump_json(index))
+    return index
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("TF_DT_CACHE") or "~/.cache/tf_dt").expanduser()
 
 
-def _take_survey(shards: Sequence[Shard]) -> Survey:
-    survey = Survey()
+def _scan(shards: Sequence[Shard]) -> Index:
+    index = Index()
     for number, shard in enumerate(progress("Indexing", "shard", shards, leave=False)):
         position = 0
         for item in shard.read():
-            if isinstance(item, Remark):
-                (survey.dropped if item.dropped else survey.suspicious)[item.reason] += item.count
+            if isinstance(item, Finding):
+                (index.dropped if item.dropped else index.suspicious)[item.reason] += item.count
                 continue
             if len(item):
-                survey.add(item, number, position, shard.name)
+                index.add(item, number, position, shard.name)
             position += 1
-    return survey
+    return index
 
 
 def _fingerprint(shards: Sequence[Shard], options: str) -> str:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optree import tree_map
 
-from tf_dt.allocator import keep_freed_memory
 from tf_dt.data.augment import CropRotate
 from tf_dt.data.drawing_ahead import drawing, exiting
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.pool import Span, StepPool, step_bytes
 from tf_dt.data.streaming import Stream
 from tf_dt.errors import InputError
-from tf_dt.progress import progress
+from tf_dt.runtime.allocator import keep_freed_memory
+from tf_dt.runtime.progress import progress
 from tf_dt.specs import DataSpec, Window, WindowSpec, blank_window, map_observation
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from tf_dt.settings import Settings
 from tf_dt.specs import DataSpec, ObservationSpec, Task, describe_observation
 
 
-class Protocol(Settings, frozen=True):
+class RolloutSettings(Settings, frozen=True):
     """The settings that change a score. The defaults are those of Lee et al. 2022, B.4.
 
     Attributes:

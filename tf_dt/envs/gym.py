@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from tf_dt.envs.base import Environments
 from tf_dt.errors import InputError
-from tf_dt.observations import canonical
+from tf_dt.ops.canonical import canonical
 from tf_dt.specs import ActionSpec, ArraySpec, Task, map_observation
 
 

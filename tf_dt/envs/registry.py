@@ -7,9 +7,9 @@ from typing import TypeAlias
 import gymnasium
 
 import tf_dt.envs.key_to_door  # noqa: F401  (registers its id)
-from tf_dt import atari
-from tf_dt.envs.atari import AtariEnvironments
-from tf_dt.envs.base import Environments, Protocol
+from tf_dt.envs.atari import games
+from tf_dt.envs.atari.emulator import AtariEnvironments
+from tf_dt.envs.base import Environments, RolloutSettings
 from tf_dt.envs.gym import GymEnvironments
 from tf_dt.errors import InputError, unknown
 
@@ -17,7 +17,9 @@ Environment: TypeAlias = str | Callable[[], gymnasium.Env]
 """An Atari game such as `Pong`, a Gymnasium id, or a function that makes one environment."""
 
 
-def make_environments(environment: Environment, count: int, protocol: Protocol) -> Environments:
+def make_environments(
+    environment: Environment, count: int, protocol: RolloutSettings
+) -> Environments:
     if isinstance(environment, str) and (game := atari_game(environment)):
         return AtariEnvironments(game, count, protocol)
     if protocol.noop_max or protocol.sticky_actions:
@@ -36,7 +38,7 @@ def make_environments(environment: Environment, count: int, protocol: Protocol) 
 def atari_game(name: str) -> str | None:
     """The game in `Pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4`. The protocol sets the rest."""
     game = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v\d+$", "", name)
-    return game if game in atari.ROMS else None
+    return game if game in games.ROMS else None
 
 
 def refuse_imports(name: str, origin: str) -> str:
@@ -62,4 +64,4 @@ def _make_registered(name: str, max_steps: int | None) -> gymnasium.Env:
             "If a module of yours registers it, put that on PYTHONPATH and name it as "
             f"`your_module:{name}`."
         )
-        raise unknown("environment", name, [*atari.ROMS, *others], advice) from None
+        raise unknown("environment", name, [*games.ROMS, *others], advice) from None

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from tf_dt import replicas
-from tf_dt.layers.cpu import fused
-from tf_dt.sampling import scramble
+from tf_dt.ops import replicas
+from tf_dt.ops.sampling import scramble
+from tf_dt.runtime.fusion import fused
 from tf_dt.specs import Tensor
 
 

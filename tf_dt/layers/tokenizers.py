@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from tf_dt.errors import InputError
-from tf_dt.layers.cpu import fused
+from tf_dt.runtime.fusion import fused
 from tf_dt.specs import Tensor
 
 EMBEDDING_INITIALIZER = {"class_name": "TruncatedNormal", "config": {"stddev": 0.02}}

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from tf_dt.layers.cpu import fused, matmul, transposed
 from tf_dt.layers.dropout import Dropout
-from tf_dt.sampling import EXCLUDED
+from tf_dt.ops.sampling import EXCLUDED
+from tf_dt.runtime.fusion import fused, matmul, transposed
 from tf_dt.specs import Tensor
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh"]

@@ -7,16 +7,16 @@ from typing import Any
 import keras
 from keras import ops
 
-from tf_dt import losses
 from tf_dt.errors import InputError
 from tf_dt.layers.dropout import random_bits
-from tf_dt.layers.fields import centre_and_radius
+from tf_dt.layers.heads import centre_and_radius
 from tf_dt.layers.mlp import Mlp
 from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models.config import ActorCriticConfig
-from tf_dt.models.observations import Encoder, ObservationTokens
+from tf_dt.models.encoders import Encoder, ObservationTokens
 from tf_dt.models.value import ValueModel
-from tf_dt.sampling import as_uniform
+from tf_dt.ops import losses
+from tf_dt.ops.sampling import as_uniform
 from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, blank_window
 
 LOG_DEVIATION_RANGE = -20.0, 2.0
@@ -97,7 +97,7 @@ class ActorCriticModel(ValueModel):
             critics(blank["observation"], blank["action"])
         self.freeze_target()
 
-    def readers(self) -> list[ObservationTokens]:
+    def encoders(self) -> list[ObservationTokens]:
         return [e.tokens for e in (self.actor, *self.online.encoders, *self.target.encoders)]
 
     def call(self, window: Window) -> dict[str, Tensor]:

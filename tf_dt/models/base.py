@@ -10,11 +10,12 @@ import numpy as np
 import pydantic
 from keras import ops
 
-from tf_dt import atari
+from tf_dt.envs.atari import games
 from tf_dt.errors import InputError, check_version
 from tf_dt.models.config import ModelConfig
-from tf_dt.models.hardware import best_precision
-from tf_dt.models.observations import ObservationTokens, convolves
+from tf_dt.models.encoders import ObservationTokens, convolves
+from tf_dt.ops.views import blank_padding
+from tf_dt.runtime.hardware import best_precision
 from tf_dt.specs import (
     DataSpec,
     ReturnRange,
@@ -25,7 +26,6 @@ from tf_dt.specs import (
     describe_observation,
     observation_items,
 )
-from tf_dt.views import blank_padding
 
 if keras.backend.backend() == "jax":
     from tf_dt.models.jax_step import JaxStep as Step
@@ -49,9 +49,9 @@ class WindowModel(Step):
     def __init__(
         self, data: DataSpec, config: ModelConfig, returns: Mapping[str, ReturnRange], **kwargs: Any
     ) -> None:
-        if config.atari_frames_only and data.observation != atari.FRAME:
+        if config.atari_frames_only and data.observation != games.FRAME:
             raise InputError(
-                f"This model reads {atari.FRAME} frames, but the data's observations are "
+                f"This model reads {games.FRAME} frames, but the data's observations are "
                 f"{describe_observation(data.observation)}. The presets `dt`, `bc` and `cql` "
                 "take any."
             )
@@ -74,7 +74,7 @@ class WindowModel(Step):
     def window_spec(self) -> WindowSpec:
         raise NotImplementedError
 
-    def readers(self) -> list[ObservationTokens]:
+    def encoders(self) -> list[ObservationTokens]:
         """Every layer that takes raw observations."""
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class WindowModel(Step):
 
     @property
     def history_steps(self) -> int:
-        return self.readers()[0].history
+        return self.encoders()[0].history
 
     @property
     def clips_rewards(self) -> bool:
@@ -92,7 +92,7 @@ class WindowModel(Step):
 
     @property
     def has_quick_steps(self) -> bool:
-        return not (self.readers()[0].image_keys or self.config.transformer_width)
+        return not (self.encoders()[0].image_keys or self.config.transformer_width)
 
     def checked(self, window: Window, keys: list[str] | None = None) -> Window:
         """The fields that this model uses, in their proper types, with zeros in the padding."""

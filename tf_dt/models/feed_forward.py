@@ -10,10 +10,10 @@ from tf_dt.layers.mlp import Mlp
 from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models.base import WindowModel, copy_weights
 from tf_dt.models.config import FeedForwardConfig
-from tf_dt.models.observations import Encoder, ObservationTokens
+from tf_dt.models.encoders import Encoder, ObservationTokens
 from tf_dt.models.supervised import SupervisedModel
+from tf_dt.ops.views import last_steps
 from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, WindowSpec
-from tf_dt.views import last_steps
 
 
 @keras.saving.register_keras_serializable("tf_dt")
@@ -48,7 +48,7 @@ class FeedForwardModel(SupervisedModel):
     def window_spec(self) -> WindowSpec:
         return WindowSpec(1, self.history_steps, self.clips_rewards)
 
-    def readers(self) -> list[ObservationTokens]:
+    def encoders(self) -> list[ObservationTokens]:
         return [self.encoder.tokens]
 
     def call(self, window: Window) -> dict[str, Tensor]:

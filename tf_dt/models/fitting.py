@@ -1,17 +1,16 @@
 """How every model trains: its terms are masked, reduced and tracked here, on any replicas."""
 
-import contextlib
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 from keras import ops
 
-from tf_dt import replicas
-from tf_dt.allocator import keep_freed_memory
 from tf_dt.errors import InputError
-from tf_dt.models.hardware import steps_in_an_execution
+from tf_dt.models import inputs
+from tf_dt.ops import replicas
+from tf_dt.runtime.allocator import keep_freed_memory
+from tf_dt.runtime.hardware import steps_in_an_execution
 from tf_dt.specs import Tensor, Window
 
 
@@ -87,18 +86,16 @@ class Fitting(keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config) | {"jit_compile": "auto"})
 
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
-        lengths = [_length(x, kwargs, "steps_per_epoch")]
-        if (held_out := kwargs.get("validation_data")) is not None:
-            lengths.append(_length(held_out, kwargs, "validation_steps"))
-        if hasattr(x, "cardinality"):
-            kwargs.setdefault("shuffle", False)  # Keras warns that it cannot shuffle a data set.
-            self._check_batch(keras.tree.flatten(x.element_spec)[0].shape[0])
-        with self._executions_dividing(*lengths):
-            return super().fit(x, **kwargs)
+        with inputs.for_fit(self, x, kwargs) as arguments:
+            return super().fit(**arguments)
 
     def evaluate(self, x: Any = None, **kwargs: Any) -> Any:
-        with self._executions_dividing(_length(x, kwargs, "steps")):
-            return super().evaluate(x, **kwargs)
+        with inputs.for_one_pass(self, x, kwargs) as arguments:
+            return super().evaluate(**arguments)
+
+    def predict(self, x: Any, **kwargs: Any) -> Any:
+        with inputs.for_one_pass(self, x, kwargs) as arguments:
+            return super().predict(**arguments)
 
     def counts(self, window: Window) -> dict[str, Tensor]:
         """How many values each loss is a mean of, over all replicas."""
@@ -127,32 +124,3 @@ class Fitting(keras.Model):
 
     def replica_count(self) -> int:
         raise NotImplementedError
-
-    def _check_batch(self, size: int | None) -> None:
-        if size and size % (self.replica_count() * self.accumulation):
-            raise InputError(
-                f"A batch of {size} does not divide among {self.replica_count()} devices with "
-                f"accumulation {self.accumulation}."
-            )
-
-    @contextlib.contextmanager
-    def _executions_dividing(self, *lengths: int) -> Iterator[None]:
-        """Keras would finish an execution past the last step."""
-        limit = self.steps_per_execution
-        self.steps_per_execution = largest_divisor(limit, *lengths)
-        try:
-            yield
-        finally:
-            self.steps_per_execution = limit
-
-
-def largest_divisor(limit: int, *numbers: int) -> int:
-    return max(n for n in range(1, limit + 1) if math.gcd(*numbers) % n == 0)
-
-
-def _length(data: Any, arguments: Mapping[str, Any], name: str) -> int:
-    """The batches in an epoch, or 1 if that is not known."""
-    size = int(data.cardinality()) if hasattr(data, "cardinality") else 1
-    if size == -1 and arguments.get(name) is None:
-        raise InputError(f"These windows never end. Pass `{name}`, or cut them with `.take(n)`.")
-    return math.gcd(arguments.get(name) or 0, 0 if size == -1 else max(size, 1))

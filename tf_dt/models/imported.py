@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tf_dt import atari
+from tf_dt.envs.atari import games
 from tf_dt.errors import InputError
 from tf_dt.models.config import SequenceConfig
 from tf_dt.models.presets import preset
 from tf_dt.models.sequence import SequenceModel
-from tf_dt.pickles import load_arrays
+from tf_dt.runtime.pickles import load_arrays
 from tf_dt.specs import ActionSpec, ArraySpec, DataSpec, Task
 
 _ROOT = "decision_transformer"
@@ -72,8 +72,8 @@ def _multi_game(path: Path, settings: Mapping[str, Any]) -> SequenceModel:
         "inference": {"mask_history": False, "illegal_actions": "noop"},
     }
     config = SequenceConfig.parse(preset("multi_game_dt_10m")["model"], sizes, settings)
-    task = Task("Atari", action=atari.ACTIONS, clipped_rewards=True, jpeg=True)
-    model = SequenceModel(DataSpec(atari.FRAME, atari.ACTIONS, (task,)), config, {})
+    task = Task("Atari", action=games.ACTIONS, clipped_rewards=True, jpeg=True)
+    model = SequenceModel(DataSpec(games.FRAME, games.ACTIONS, (task,)), config, {})
 
     def load(layer: Any, module: str) -> None:
         leaves = modules[module]

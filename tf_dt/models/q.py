@@ -7,13 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from tf_dt import losses
 from tf_dt.errors import InputError
 from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models.config import QConfig
-from tf_dt.models.observations import Encoder, ObservationTokens
+from tf_dt.models.encoders import Encoder, ObservationTokens
 from tf_dt.models.value import ValueModel
-from tf_dt.sampling import EXCLUDED
+from tf_dt.ops import losses
+from tf_dt.ops.sampling import EXCLUDED
 from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, blank_window
 
 
@@ -59,7 +59,7 @@ class QModel(ValueModel):
         self.target(blank_window(data, 1, self.history_steps + 1)["observation"])
         self.freeze_target()
 
-    def readers(self) -> list[ObservationTokens]:
+    def encoders(self) -> list[ObservationTokens]:
         return [self.online.encoder.tokens, self.target.encoder.tokens]
 
     def call(self, window: Window) -> dict[str, Tensor]:

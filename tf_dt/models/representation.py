@@ -6,17 +6,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from tf_dt import losses, replicas
-from tf_dt.layers import fields
+from tf_dt.layers import heads
 from tf_dt.layers.attention_mask import AttentionMask
 from tf_dt.layers.layout import TokenLayout
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
 from tf_dt.layers.transformer import LayerNorm, Transformer
 from tf_dt.models.config import RepresentationConfig
 from tf_dt.models.feed_forward import FeedForwardModel
-from tf_dt.sampling import as_uniform, scramble
+from tf_dt.ops import losses, replicas
+from tf_dt.ops.sampling import as_uniform, scramble
+from tf_dt.ops.views import last_steps, select
 from tf_dt.specs import Tensor, Window, WindowSpec
-from tf_dt.views import last_steps, select
 
 SLOTS = ("observation", "action", "reward")
 POSITION_INITIALIZER = {"class_name": "RandomNormal", "config": {"stddev": 0.5}}
@@ -49,7 +49,7 @@ class RepresentationModel(FeedForwardModel):
             return
         self.layout = TokenLayout(dict.fromkeys(SLOTS, 1), bidirectional=True)
         self.attention_mask = AttentionMask(self.layout)
-        self.action_field = fields.for_action(
+        self.action_field = heads.for_action(
             self.data.action, config.objective == "acl", True, width=width, dtype=dtype
         )
         self.reward_embedding = linear_embedding(1, width, dtype)

@@ -8,17 +8,17 @@ import numpy as np
 from keras import ops
 
 from tf_dt.errors import InputError, unknown
-from tf_dt.layers import fields
+from tf_dt.layers import heads
 from tf_dt.layers.attention_mask import AttentionMask
 from tf_dt.layers.dropout import Dropout
 from tf_dt.layers.layout import TokenLayout
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER
 from tf_dt.layers.transformer import LayerNorm, Transformed, Transformer
 from tf_dt.models.config import SequenceConfig
-from tf_dt.models.observations import ObservationTokens
+from tf_dt.models.encoders import ObservationTokens
 from tf_dt.models.supervised import SupervisedModel
+from tf_dt.ops.views import first_valid, last_steps
 from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, WindowSpec
-from tf_dt.views import first_valid, last_steps
 
 
 @keras.saving.register_keras_serializable("tf_dt")
@@ -79,7 +79,7 @@ class SequenceModel(SupervisedModel):
     def window_spec(self) -> WindowSpec:
         return WindowSpec(self.config.context, self.history_steps, self.clips_rewards)
 
-    def readers(self) -> list[ObservationTokens]:
+    def encoders(self) -> list[ObservationTokens]:
         return [self.observation_tokens]
 
     def fields_read(self) -> list[str]:
@@ -145,6 +145,6 @@ class SequenceModel(SupervisedModel):
 
     def _for_each_token(self, table: Tensor, index: Tensor) -> Tensor:
         """Each step's row of a `[rows, 1 or step_size, width]` table, laid out as the sequence."""
-        rows = ops.cast(fields.look_up(table, index), self.compute_dtype)
+        rows = ops.cast(heads.look_up(table, index), self.compute_dtype)
         rows = ops.tile(rows, (1, 1, self.layout.step_size // table.shape[1], 1))
         return ops.reshape(rows, (-1, index.shape[1] * self.layout.step_size, self.config.width))

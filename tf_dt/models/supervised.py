@@ -6,11 +6,11 @@ from typing import Any
 
 from keras import ops
 
-from tf_dt.layers import fields
+from tf_dt.layers import heads
 from tf_dt.models.base import WindowModel
 from tf_dt.models.config import SupervisedConfig
+from tf_dt.ops.views import blank_padding, last_steps
 from tf_dt.specs import Tensor, Window
-from tf_dt.views import blank_padding, last_steps
 
 WINDOW_KEYS = {"return": "return_to_go", "action": "action", "reward": "reward"}
 
@@ -30,22 +30,22 @@ class SupervisedModel(WindowModel):
     def add_fields(self, width: int) -> None:
         config, action = self.config, self.data.action
         shared: dict[str, Any] = {"width": width, "dtype": self.dtype_policy}
-        slots: dict[str, fields.Field] = {}
+        slots: dict[str, heads.Field] = {}
         if config.return_token and config.return_range:
             lowest, highest = config.return_range
-            bucket = functools.partial(fields.return_bucket, lowest=lowest, highest=highest)
-            slots["return"] = fields.Categorical(
+            bucket = functools.partial(heads.return_bucket, lowest=lowest, highest=highest)
+            slots["return"] = heads.Categorical(
                 highest - lowest + 1, bucket, predicted=config.return_head, **shared
             )
         elif config.return_token:
             scale = config.return_scale
-            slots["return"] = fields.Continuous(
+            slots["return"] = heads.Continuous(
                 -scale, scale, predicted=config.return_head, **shared
             )
-        slots["action"] = fields.for_action(action, True, config.squash_actions, **shared)
+        slots["action"] = heads.for_action(action, True, config.squash_actions, **shared)
         if config.reward_head:
-            slots["reward"] = fields.Categorical(
-                fields.REWARD_CLASSES, fields.reward_class, predicted=True, **shared
+            slots["reward"] = heads.Categorical(
+                heads.REWARD_CLASSES, heads.reward_class, predicted=True, **shared
             )
         self.fields = slots
         self.predicted = [slot for slot, field in slots.items() if hasattr(field, "head")]

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_dt import replicas
 from tf_dt.errors import InputError
-from tf_dt.layers import cpu
 from tf_dt.models.fitting import Fitting
-from tf_dt.models.hardware import has_accelerator, on_tpu_strategy, xla_is_fastest
+from tf_dt.ops import replicas
+from tf_dt.runtime import fusion
+from tf_dt.runtime.hardware import has_accelerator, on_tpu_strategy, xla_is_fastest
 from tf_dt.specs import Tensor, Window
 
 
@@ -31,7 +31,7 @@ class TensorFlowStep(Fitting):
         self._compile_passes = xla and not alone
         # Where the passes are faster without XLA, the optimizer's many small ops still fuse.
         self._compile_update = ours_to_compile and automatic and alone and not xla
-        self._cpu_compiler: cpu.Compiler = None
+        self._cpu_compiler: fusion.Compiler = None
         if ours_to_compile and (xla or automatic) and not has_accelerator():
             self._cpu_compiler = "xla" if xla else "graph"
         super().compile(optimizer, jit_compile=xla and alone, **kwargs)
@@ -87,7 +87,7 @@ class TensorFlowStep(Fitting):
         forward = _compiled(
             lambda window: self(window, training=True), self._compile_passes and self.compares_rows
         )
-        with tf.GradientTape() as tape, cpu.tuned_for(self._cpu_compiler):
+        with tf.GradientTape() as tape, fusion.tuned_for(self._cpu_compiler):
             loss = self.compute_loss(window, counts, forward(window))
             scaled = self.optimizer.scale_loss(loss)
         weights = self.trainable_weights

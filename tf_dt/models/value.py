@@ -5,8 +5,8 @@ from keras import ops
 
 from tf_dt.models.base import WindowModel
 from tf_dt.models.config import ValueConfig
+from tf_dt.ops.views import Transition, first_steps, transition
 from tf_dt.specs import Tensor, Window, WindowSpec
-from tf_dt.views import Transition, first_steps, transition
 
 
 class ValueModel(WindowModel):

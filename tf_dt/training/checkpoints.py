@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import keras
 import numpy as np
 
-from tf_dt import storage
 from tf_dt.errors import InputError, check_version
+from tf_dt.runtime import storage
 from tf_dt.training.periodic import Periodic
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from tf_dt.errors import InputError
-from tf_dt.progress import progress
+from tf_dt.runtime.progress import progress
 
 
 class Periodic(keras.callbacks.Callback):

@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_dt.acting.evaluation import evaluate
-from tf_dt.acting.policy import following
-from tf_dt.acting.scores import Scores
 from tf_dt.envs.registry import Environment
+from tf_dt.evaluation.evaluate import evaluate
+from tf_dt.evaluation.scores import Scores
+from tf_dt.policies.policy import following
 from tf_dt.specs import Window, observation_items
 from tf_dt.training.periodic import Periodic
 from tf_dt.training.pictures import attention_pictures, window_pictures
@@ -83,7 +83,7 @@ class LogPictures(Summaries):
         self.window = keras.tree.map_structure(lambda field: field[:PICTURES], window)
 
     def write(self, logs: Mapping[str, float]) -> None:
-        keys = self.model.readers()[0].image_keys
+        keys = self.model.encoders()[0].image_keys
         for key in keys:
             strips = window_pictures(observation_items(self.window["observation"])[key])
             tf.summary.image(f"windows/{key}", strips, max_outputs=PICTURES)

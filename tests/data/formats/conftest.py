@@ -64,7 +64,7 @@ def arrays():
     random = np.random.default_rng(0)
     paths = [random.normal(size=(steps + 1, 11)).astype(np.float32) for steps in (3, 4, 5, 2)]
     return {
-        "observations": np.concatenate([path[:-1] for path in paths]),
+        "ops.canonical": np.concatenate([path[:-1] for path in paths]),
         "next_observations": np.concatenate([path[1:] for path in paths]),
         "actions": random.uniform(-1, 1, (14, 3)).astype(np.float32),
         "rewards": np.arange(1, 15, dtype=np.float32),

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from tf_dt import atari
 from tf_dt.data.formats import open_source, rlds_writer
 from tf_dt.data.formats.rlds_writer import write_rlds
 from tf_dt.data.source import EncodedFrames, Episode
+from tf_dt.envs.atari import games
 from tf_dt.errors import InputError
 from tf_dt.specs import ActionSpec, Task
 
 UNBOUNDED = ActionSpec(1, discrete=False, low=(-np.inf,), high=(0.1,))
 TASKS = [
-    atari.game_task("Pong"),
+    games.game_task("Pong"),
     Task("Łódź", "Hopper-v5", UNBOUNDED, clipped_rewards=True, delayed_rewards=True, jpeg=True),
 ]
 

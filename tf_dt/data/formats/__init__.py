@@ -9,7 +9,7 @@ from typing import Any
 
 from tf_dt.data.formats import flat, paths, trajectories
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.source import EncodedFrames, Episode, Remark, Shard
+from tf_dt.data.source import EncodedFrames, Episode, Finding, Shard
 from tf_dt.errors import InputError, unknown
 from tf_dt.specs import map_observation
 
@@ -56,11 +56,11 @@ def _open_in_memory(source: Any) -> Shard:
     )
 
 
-def _read(shard: Shard, keys: Sequence[str] | None) -> Iterator[Episode | Remark]:
+def _read(shard: Shard, keys: Sequence[str] | None) -> Iterator[Episode | Finding]:
     """What all formats share: errors that name the shard, key selection, and nothing empty."""
     with blame(shard.name):
         for item in shard.read():
-            if isinstance(item, Remark):
+            if isinstance(item, Finding):
                 if item.count:
                     yield item
             elif len(item):

@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 
 from tf_dt.data.formats import fields, flat, locomotion
-from tf_dt.data.source import Episode, Remark
+from tf_dt.data.source import Episode, Finding
 
 
-def read_flat(file: h5py.File, name: str, rows: range) -> Iterator[Episode | Remark]:
+def read_flat(file: h5py.File, name: str, rows: range) -> Iterator[Episode | Finding]:
     """Episodes end at `episode_terminals`. `terminals` counts only there: it may start earlier."""
     observations, actions, rewards, terminals = fields.require(
         file, "observations", "actions", "rewards", "terminals"

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_dt.data.formats import atari_logs, fields
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError
 from tf_dt.specs import Task
 
@@ -65,7 +65,7 @@ def _load(path: Path) -> np.ndarray:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Episode | Remark]:
+def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Episode | Finding]:
     with contextlib.ExitStack() as stack:
         columns = [stack.enter_context(contextlib.closing(_Rows(path))) for path in stores]
         lengths = {name: column.shape[0] for name, column in zip(_FIELDS, columns, strict=True)}
@@ -80,7 +80,7 @@ def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Episode | R
             yield from _episode(piece, task)
         for column in columns:
             column.verify()
-    yield Remark("unused slots of the replay buffer", capacity - filled, dropped=True)
+    yield Finding("unused slots of the replay buffer", capacity - filled, dropped=True)
 
 
 def _rejoin(pieces: Iterator[list[np.ndarray]], count: int) -> Iterator[list[np.ndarray]]:
@@ -95,17 +95,17 @@ def _rejoin(pieces: Iterator[list[np.ndarray]], count: int) -> Iterator[list[np.
         yield [np.concatenate(halves) for halves in zip(last, first, strict=True)]
 
 
-def _episode(piece: list[np.ndarray], task: Task) -> Iterator[Episode | Remark]:
+def _episode(piece: list[np.ndarray], task: Task) -> Iterator[Episode | Finding]:
     padding = 0
     while padding < min(_PADDING_ROWS, len(piece[0])) and not any(
         column[padding].any() for column in piece
     ):
         padding += 1
-    yield Remark("padding rows before episodes", padding, dropped=True)
+    yield Finding("padding rows before episodes", padding, dropped=True)
     frames, action, reward, terminal = (column[padding:] for column in piece)
     if len(action):
         yield atari_logs.make_episode(frames, action, reward, terminal[-1], task)
         if not padding:
-            yield Remark("episodes that began in an earlier checkpoint", 1, dropped=False)
+            yield Finding("episodes that began in an earlier checkpoint", 1, dropped=False)
         if not terminal[-1]:
             yield fields.UNFLAGGED_END

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data.formats.failures import missing_key
-from tf_dt.data.source import EncodedFrames, Episode, Remark, decode_image
+from tf_dt.data.source import EncodedFrames, Episode, Finding, decode_image
 from tf_dt.errors import InputError
-from tf_dt.observations import canonical, flatten, is_numeric
+from tf_dt.ops.canonical import canonical, flatten, is_numeric
 from tf_dt.specs import Task, map_observation, observation_items
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
 
-UNFLAGGED_END = Remark("episodes with no end flag, kept as truncated", 1, dropped=False)
+UNFLAGGED_END = Finding("episodes with no end flag, kept as truncated", 1, dropped=False)
 
 
 def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task: Task) -> Episode:
@@ -31,6 +31,12 @@ def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task
     if len(episode.reward) != steps or set(rows.values()) not in ({steps}, {steps + 1}):
         raise unequal_lengths(rows | {"action": steps, "reward": len(episode.reward)})
     return episode
+
+
+def checked(episode: Episode) -> Episode:
+    """An episode that a user made, in the shapes that a reader gives."""
+    parts = episode.observation, episode.action, episode.reward, episode.terminal, episode.task
+    return dataclasses.replace(make_episode(*parts), extras=episode.extras)
 
 
 def note_jpeg(episode: Episode) -> Episode:

@@ -12,9 +12,9 @@ import numpy as np
 
 from tf_dt.data.formats import fields, locomotion
 from tf_dt.data.formats.failures import missing_key
-from tf_dt.data.source import Episode, Remark
+from tf_dt.data.source import Episode, Finding
 from tf_dt.errors import InputError
-from tf_dt.observations import flatten
+from tf_dt.ops.canonical import flatten
 from tf_dt.specs import Task, map_observation, observation_items
 
 _SPELLINGS = {
@@ -71,7 +71,7 @@ def find_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_arrays(
     arrays: Mapping[str, Any], name: str, rows: range | None = None
-) -> Iterator[Episode | Remark]:
+) -> Iterator[Episode | Finding]:
     """The episodes in arrays under D4RL's keys. `name` is that of the file or data set."""
     table = Table(**find_columns(arrays))
     if table.terminals is None and table.timeouts is None:
@@ -79,7 +79,7 @@ def read_arrays(
     return split(table, locomotion.task_for(name, table.observations, table.actions), rows)
 
 
-def split(table: Table, task: Task, rows: range | None = None) -> Iterator[Episode | Remark]:
+def split(table: Table, task: Task, rows: range | None = None) -> Iterator[Episode | Finding]:
     """The episodes that start within `rows`, which defaults to all."""
     rows = range(len(table)) if rows is None else rows
     # Only D4RL's tasks have a known time limit, and only files without time-outs need it.
@@ -91,11 +91,11 @@ def split(table: Table, task: Task, rows: range | None = None) -> Iterator[Episo
         observation, breaks = _observations(table, start, stop)
         action = fields.take_rows(table.actions, slice(start, stop))
         yield fields.make_episode(observation, action, table.rewards[start:stop], terminal, task)
-        yield Remark("steps whose next observation is not the following one", breaks, False)
+        yield Finding("steps whose next observation is not the following one", breaks, False)
         if stop - start == limit and terminal:
-            yield Remark("episodes marked terminal at the time limit: time-outs?", 1, False)
+            yield Finding("episodes marked terminal at the time limit: time-outs?", 1, False)
         elif stop - start == limit:
-            yield Remark(f"episodes cut at {limit} steps, as time-outs are not marked", 1, False)
+            yield Finding(f"episodes cut at {limit} steps, as time-outs are not marked", 1, False)
         elif not flagged:
             yield fields.UNFLAGGED_END
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import h5py
 
 from tf_dt.data.formats import d3rlpy, flat
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 
 ROWS_PER_SHARD = 50_000
 
 # Holds a band of D4RL's compressed chunks, which would otherwise be inflated for every episode.
 _CHUNK_CACHE_BYTES = 4 << 20
 
-Reader = Callable[[h5py.File, str, range], Iterator[Episode | Remark]]
+Reader = Callable[[h5py.File, str, range], Iterator[Episode | Finding]]
 
 
 def open_file(path: Path) -> list[Shard]:
@@ -38,7 +38,7 @@ def divide(
     unit: str,
     count: int,
     stride: int,
-    read: Callable[[range], Iterator[Episode | Remark]],
+    read: Callable[[range], Iterator[Episode | Finding]],
     files: tuple[Path, ...],
 ) -> list[Shard]:
     """A shard for every `stride` of the `count` rows or episodes in a random-access store."""
@@ -52,6 +52,6 @@ def divide(
     ]
 
 
-def _read(path: Path, read: Reader, part: range) -> Iterator[Episode | Remark]:
+def _read(path: Path, read: Reader, part: range) -> Iterator[Episode | Finding]:
     with h5py.File(path, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
         yield from read(file, path.stem, part)

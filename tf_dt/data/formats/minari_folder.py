@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from tf_dt.data.formats import fields, hdf5
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.specs import ActionSpec, Task
 
 MAIN_FILE = "main_data.hdf5"
@@ -77,7 +77,7 @@ def _action_spec(space: Mapping[str, Any]) -> ActionSpec | None:
 
 def _read(
     folder: Path, metadata: Mapping[str, Any], task: Task, indices: range
-) -> Iterator[Episode | Remark]:
+) -> Iterator[Episode | Finding]:
     if metadata.get("data_format", "hdf5") == "hdf5":
         stored = _read_hdf5(folder / MAIN_FILE, indices)
     else:

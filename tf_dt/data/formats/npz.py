@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data.formats import fields, flat, locomotion
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError
 
 
@@ -15,7 +15,7 @@ def open_file(path: Path) -> list[Shard]:
     return [Shard(str(path), lambda: _read(path), (str(path),))]
 
 
-def _read(path: Path) -> Iterator[Episode | Remark]:
+def _read(path: Path) -> Iterator[Episode | Finding]:
     # Unlike `np.load`, this never takes a damaged archive for a pickle.
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
         read = _read_imitation if {"acts", "indices"} <= set(arrays) else flat.read_arrays

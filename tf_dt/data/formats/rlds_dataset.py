@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dt.data.formats import rlds_steps, tfrecords
-from tf_dt.data.source import Episode, Remark
+from tf_dt.data.source import Episode, Finding
 from tf_dt.errors import InputError
 
 
@@ -14,7 +14,7 @@ def recognises(source: Any) -> bool:
     return isinstance(source, tf.data.Dataset)
 
 
-def read(dataset: tf.data.Dataset) -> Iterator[Episode | Remark]:
+def read(dataset: tf.data.Dataset) -> Iterator[Episode | Finding]:
     spec = dataset.element_spec
     if not isinstance(spec, Mapping) or "steps" not in spec:
         raise InputError(

@@ -12,7 +12,7 @@ import numpy as np
 import pydantic
 
 from tf_dt.data.formats import atari_logs, fields, locomotion
-from tf_dt.data.source import Episode, Remark
+from tf_dt.data.source import Episode, Finding
 from tf_dt.specs import Task
 
 FORMAT_KEY, FORMAT_VERSION = "tf_dt_format", 1
@@ -24,9 +24,9 @@ TASK, HAS_FINAL_OBSERVATION = "tf_dt_task", "has_final_observation"
 EPISODE_FIELDS = ("invalid", TASK, HAS_FINAL_OBSERVATION)
 STEP_FIELDS = ("observation", "action", "reward", "is_last", "is_terminal")
 
-Convention = Callable[[Mapping[str, Any]], Iterator[Episode | Remark]]
+Convention = Callable[[Mapping[str, Any]], Iterator[Episode | Finding]]
 
-_CLOSING_STEP = Remark("closing steps, which have no action", 1, dropped=True)
+_CLOSING_STEP = Finding("closing steps, which have no action", 1, dropped=True)
 
 
 def convention_for(name: str, config: str = "") -> Convention:
@@ -41,22 +41,22 @@ def convention_for(name: str, config: str = "") -> Convention:
     return functools.partial(_read, convention)
 
 
-def _read(convention: Convention, episode: Mapping[str, Any]) -> Iterator[Episode | Remark]:
+def _read(convention: Convention, episode: Mapping[str, Any]) -> Iterator[Episode | Finding]:
     steps = episode["steps"]
     rows = len(fields.require(steps, "observation", "action", "reward")[-1])
     if episode.get("invalid"):
-        yield Remark("steps of episodes marked invalid", rows, dropped=True)
+        yield Finding("steps of episodes marked invalid", rows, dropped=True)
     elif rows:
         yield from _ours(episode) if TASK in episode else convention(steps)
 
 
-def _ours(episode: Mapping[str, Any]) -> Iterator[Episode | Remark]:
+def _ours(episode: Mapping[str, Any]) -> Iterator[Episode | Finding]:
     task = _parse_task(episode[TASK])
     yield _without_closing_step(episode["steps"], task, episode[HAS_FINAL_OBSERVATION])
     yield _CLOSING_STEP
 
 
-def _standard(steps: Mapping[str, Any], task: Task) -> Iterator[Episode | Remark]:
+def _standard(steps: Mapping[str, Any], task: Task) -> Iterator[Episode | Finding]:
     """RLDS gives the `is_last` step no action or reward, but many robot sets reward just there."""
     if not _ends_with(steps, "is_last"):
         yield fields.note_jpeg(_with_every_step(steps, task))
@@ -64,20 +64,20 @@ def _standard(steps: Mapping[str, Any], task: Task) -> Iterator[Episode | Remark
             yield fields.UNFLAGGED_END
     elif np.nan_to_num(fields.per_step("rewards", steps["reward"])[-1]):
         yield fields.note_jpeg(_with_every_step(steps, task))
-        yield Remark("`is_last` steps that have a reward, kept as real steps", 1, dropped=False)
+        yield Finding("`is_last` steps that have a reward, kept as real steps", 1, dropped=False)
     else:
         yield fields.note_jpeg(_without_closing_step(steps, task, final_observation=True))
         yield _CLOSING_STEP
 
 
-def _atari(steps: Mapping[str, Any], task: Task) -> Iterator[Episode | Remark]:
+def _atari(steps: Mapping[str, Any], task: Task) -> Iterator[Episode | Finding]:
     """TFDS flags the last real step as `is_last`, and appends none."""
     reward = steps.get("clipped_reward", steps["reward"])
     terminal = _ends_with(steps, "is_terminal")
     yield atari_logs.make_episode(steps["observation"], steps["action"], reward, terminal, task)
 
 
-def _d4rl(steps: Mapping[str, Any], name: str) -> Iterator[Episode | Remark]:
+def _d4rl(steps: Mapping[str, Any], name: str) -> Iterator[Episode | Finding]:
     """TFDS appends a step of zeros to most episodes, with an observation that is not theirs."""
     task = locomotion.task_for(name, steps["observation"], steps["action"])
     if np.any(steps["action"][-1]) or np.any(steps["reward"][-1]):

@@ -16,7 +16,7 @@ import tensorflow_datasets as tfds
 from tf_dt.data.formats import fields, rlds_steps
 from tf_dt.data.source import EncodedFrames, Episode, encode_png
 from tf_dt.errors import InputError
-from tf_dt.folders import new_folder
+from tf_dt.runtime.folders import new_folder
 from tf_dt.specs import ArraySpec, describe_observation, map_observation, observation_items
 
 SHARD_BYTES = 24 << 20
@@ -28,7 +28,7 @@ _PNG_CHANNELS = (1, 3, 4)
 def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None:
     """Streams `episodes` into the new folder `out`, which appears only once it is complete."""
     with new_folder(out) as folder:
-        checked = (fields.make_episode(**vars(episode)) for episode in episodes if len(episode))
+        checked = (fields.checked(episode) for episode in episodes if len(episode))
         first = next(checked, None)
         if first is None:
             raise InputError(f"There are no episodes to write to {out}.")

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from tf_dt.data.formats import fields, rlds_steps, tfrecords
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError, unknown
 
 _METADATA_FILES = ("dataset_info.json", "features.json", "metadata.json")
@@ -150,7 +150,7 @@ def _wrap_frames(feature: Any, rows: np.ndarray) -> Any:
 
 def _read(
     path: Path, listed: int, wanted: range, parse: Parser, convention: rlds_steps.Convention
-) -> Iterator[Episode | Remark]:
+) -> Iterator[Episode | Finding]:
     count = 0
     for count, record in enumerate(tfrecords.read(path), start=1):
         if count - 1 in wanted:

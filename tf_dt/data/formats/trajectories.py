@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_dt import pickles
 from tf_dt.data.formats import fields, flat, locomotion
-from tf_dt.data.source import Episode, Remark, Shard
+from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError
+from tf_dt.runtime import pickles
 from tf_dt.specs import observation_items
 
 
@@ -17,11 +17,11 @@ def open_pickle(path: Path) -> list[Shard]:
     return [Shard(str(path), lambda: _read_pickle(path), (str(path),))]
 
 
-def read(trajectories: Sequence[Any], name: str) -> Iterator[Episode | Remark]:
+def read(trajectories: Sequence[Any], name: str) -> Iterator[Episode | Finding]:
     """A trajectory's end needs no flag: it is a time-out unless its last step is terminal."""
     for index, item in enumerate(trajectories):
         if isinstance(item, Episode):
-            yield fields.make_episode(**vars(item))
+            yield fields.checked(item)
         elif isinstance(item, Mapping):
             table = _table(item)
             task = locomotion.task_for(name, table.observations, table.actions)
@@ -35,7 +35,7 @@ def read(trajectories: Sequence[Any], name: str) -> Iterator[Episode | Remark]:
             )
 
 
-def _read_pickle(path: Path) -> Iterator[Episode | Remark]:
+def _read_pickle(path: Path) -> Iterator[Episode | Finding]:
     content = pickles.load_arrays(path)
     if isinstance(content, Mapping):
         return flat.read_arrays(content, path.stem)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tf_dt import atari
+from tf_dt.envs.atari import games
 from tf_dt.errors import unknown
 from tf_dt.models.actor_critic import ActorCriticModel
 from tf_dt.models.base import WindowModel
@@ -77,7 +77,7 @@ def config_class(settings: Mapping[str, Any]) -> type[ModelConfig]:
 def build_model(config: ModelConfig, episodes: Data) -> WindowModel:
     returns = episodes.return_ranges(config.clips_rewards_of(episodes.spec))
     model = FAMILIES[config.family](episodes.spec, config, returns if config.reads_returns else {})
-    for reader in model.readers():
+    for reader in model.encoders():
         if reader.vector_sizes and config.standardise:
             means, spreads = zip(
                 *map(episodes.mean_and_deviation, reader.vector_sizes), strict=True
@@ -116,7 +116,7 @@ def preset_for(
     model = chosen["model"] if isinstance(chosen.get("model"), Mapping) else {}
 
     delayed = any(task.delayed_rewards for task in spec.tasks)
-    is_atari = spec.action == atari.ACTIONS
+    is_atari = spec.action == games.ACTIONS
     clip_rewards = bool(model.get("clip_rewards", is_atari and not delayed))
     ranges = episodes.return_ranges(clip_rewards).values()
     context = min(CONTEXT, episodes.longest)

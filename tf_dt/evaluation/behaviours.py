@@ -1,0 +1,123 @@
+"""Actors without a model: plain functions, random play, teachers and D4RL's stored policies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from optree import tree_map
+
+from tf_dt.envs.atari.emulator import OpenGame
+from tf_dt.envs.atari.teachers import TEACHERS
+from tf_dt.errors import InputError, unknown
+from tf_dt.evaluation.rollout import Actor
+from tf_dt.specs import State, Task
+
+Behaviour = Callable[[Any, np.random.Generator], Any]
+"""From one observation and a source of randomness to one action."""
+
+
+@dataclass(frozen=True)
+class FunctionActor:
+    """Plays a `Behaviour`, with a generator seeded for each episode."""
+
+    behaviour: Behaviour
+
+    def initial_state(self, batch_size: int, seed: int) -> State:
+        return {"seed": seed + np.arange(batch_size), "random": [None] * batch_size}
+
+    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        randoms = _generators(state["random"], state["seed"], is_first, stream=1)
+        action = [
+            self.behaviour(tree_map(lambda part, row=row: part[row], observation), random)
+            for row, random in enumerate(randoms)
+        ]
+        return state | {"random": randoms, "action": _as_actions(action)}
+
+
+@dataclass(frozen=True)
+class NoisyActor:
+    """Replaces a share `epsilon` of another actor's actions with random ones."""
+
+    actor: Actor
+    task: Task
+    epsilon: float
+
+    def initial_state(self, batch_size: int, seed: int) -> State:
+        return self.actor.initial_state(batch_size, seed) | {"noise": [None] * batch_size}
+
+    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        state = dict(state)
+        randoms = _generators(state.pop("noise"), state["seed"], is_first, stream=2)
+        state = self.actor.act(state, observation, reward, is_first)
+        action = [
+            random_action(self.task, random) if random.random() < self.epsilon else chosen
+            for chosen, random in zip(np.asarray(state["action"]), randoms, strict=True)
+        ]
+        return state | {"noise": randoms, "action": _as_actions(action)}
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """Plays one copy of a game from the emulator's RAM, which is never recorded."""
+
+    game: OpenGame
+
+    def __post_init__(self) -> None:
+        if self.game.task.name not in TEACHERS:
+            raise unknown("game with a teacher", self.game.task.name, TEACHERS)
+
+    def initial_state(self, batch_size: int, seed: int) -> State:
+        return {"seed": np.array([seed])}
+
+    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        ram = self.game.emulator.getRAM().astype(int)
+        action = TEACHERS[self.game.task.name](ram, ram if is_first[0] else state["ram"])
+        return state | {"ram": ram, "action": _as_actions([action])}
+
+
+def random_action(task: Task, random: np.random.Generator) -> Any:
+    space = task.action
+    assert space is not None
+    if not space.discrete:
+        return random.uniform(space.low, space.high)
+    legal = task.legal_actions or range(space.size)
+    return legal[random.integers(len(legal))]
+
+
+def d4rl_behaviour(path: str) -> Behaviour:
+    """The soft actor-critic policy that a D4RL v2 file was recorded with."""
+    names = ("fc0", "fc1", "last_fc", "last_fc_log_std")
+    try:
+        with h5py.File(path) as file:
+            stored = [file[f"metadata/policy/{name}"] for name in names]
+            *hidden, mean, log_std = [(layer["weight"][()], layer["bias"][()]) for layer in stored]
+    except (KeyError, OSError) as error:
+        raise InputError(f"{path} is not a D4RL file with a behaviour policy: {error}") from None
+
+    def behave(observation: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if observation.shape != hidden[0][0].shape[1:]:
+            raise InputError(
+                f"The policy in {path} reads {hidden[0][0].shape[1]} numbers, "
+                f"but the environment's observations have shape {observation.shape}."
+            )
+        for weight, bias in hidden:
+            observation = np.maximum(weight @ observation + bias, 0)
+        centre, spread = (weight @ observation + bias for weight, bias in (mean, log_std))
+        return np.tanh(centre + np.exp(spread.clip(-20, 2)) * random.standard_normal(len(centre)))
+
+    return behave
+
+
+def _generators(current: list[Any], seeds: Any, is_first: Any, stream: int) -> list[Any]:
+    """New generators where an episode starts. `stream` keeps them apart from the environment's."""
+    return [
+        np.random.default_rng([int(seed), stream]) if first or random is None else random
+        for random, seed, first in zip(current, seeds, is_first, strict=True)
+    ]
+
+
+def _as_actions(actions: list[Any]) -> np.ndarray:
+    array = np.array(actions)
+    return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)

@@ -1,0 +1,50 @@
+"""A run's `[data]` table."""
+
+from typing import Literal
+
+from pydantic import ByteSize, Field
+
+from tf_dt.data.episodes import DEFAULT_MEMORY_BUDGET, Episodes, mix
+from tf_dt.data.loading import load_episodes
+from tf_dt.errors import InputError
+from tf_dt.settings import Settings
+
+
+class DataSettings(Settings, frozen=True):
+    """Which episodes to train on. Each selection is a method of `Episodes`."""
+
+    sources: tuple[str, ...] = ()
+    weights: tuple[float, ...] | None = None
+    split: str | None = None
+    observation_keys: tuple[str, ...] | None = None
+    tasks: tuple[str, ...] = ()
+    uniform_fraction: float = Field(default=1.0, gt=0, le=1)
+    top_fraction: float = Field(default=1.0, gt=0, le=1)
+    top_fraction_of: Literal["episodes", "steps"] = "episodes"
+    validation_fraction: float = Field(default=0.0, ge=0, lt=1)
+    balance_tasks: bool = False
+    delay_rewards: bool = False
+    memory_budget: ByteSize = ByteSize(DEFAULT_MEMORY_BUDGET)
+
+    def load(self, seed: int) -> tuple[Episodes, Episodes | None]:
+        """The training episodes, and the validation episodes if any are asked for."""
+        if not self.sources:
+            raise InputError("No data was named. Pass `--data SOURCE`.")
+        parts = [
+            load_episodes(s, split=self.split, observation_keys=self.observation_keys)
+            for s in self.sources
+        ]
+        episodes = mix(parts, self.weights)
+        if self.tasks:
+            episodes = episodes.only(*self.tasks)
+        if self.delay_rewards:
+            episodes = episodes.delay_rewards()
+        episodes = episodes.uniform_fraction(self.uniform_fraction, seed)
+        episodes = episodes.top_fraction(self.top_fraction, self.top_fraction_of)
+        if self.balance_tasks:
+            episodes = episodes.balance_tasks()
+        return (
+            episodes.split(self.validation_fraction, seed)
+            if self.validation_fraction
+            else (episodes, None)
+        )

@@ -1,0 +1,101 @@
+"""An actor in a process of its own. The server tells it what to play, and with which weights."""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import optree
+
+from tf_dt.data.pool import copy_rows, episode_rows
+from tf_dt.data.source import Episode
+from tf_dt.envs.registry import refuse_imports
+from tf_dt.models.q import QModel
+from tf_dt.policies.policy import make_policy
+from tf_dt.runtime import storage
+from tf_dt.specs import blank_window
+from tf_dt.training.online.experience import ExperienceLog
+from tf_dt.training.online.exploration import Actors, OnlineSettings
+from tf_dt.training.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
+
+ITEMS_IN_FLIGHT = 48  # Reverb warns of 50.
+
+log = logging.getLogger(__name__)
+
+
+def act(address: str, seed: int | None = None, out: str | None = None) -> None:
+    """Plays for the learner at a Reverb server until it has finished.
+
+    Args:
+        seed: By default a random one, so that no two actors play the same episodes.
+        out: A folder of this actor's own, in which to log its episodes as RLDS.
+    """
+    reverb = import_reverb()
+    client = reverb.Client(address)
+    log.info("Waiting for a learner at %s", address)
+    while not tables_of(client)[LEARNER].current_size:
+        time.sleep(0.2)
+    news, _ = _latest(client)
+    settings = OnlineSettings.parse(news["online"], origin=address)
+    for name in settings.environments:
+        refuse_imports(name, address)
+    policy = make_policy(QModel.from_config(news["model"]))
+    model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
+    writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
+    experience = ExperienceLog(storage.location(out)) if out else None
+    published = None
+
+    def learner_is_running() -> bool:
+        """Takes its latest weights on the way."""
+        nonlocal published, news
+        count = tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
+        if count != published:
+            published, (news, weights) = count, _latest(client)
+            model.online.set_weights(weights)
+            actors.epsilon = settings.epsilon(news["updates"])
+        return not news["finished"]
+
+    def flush() -> bool:
+        """Waits on the rate limiter, unless the learner has finished and it never will let go."""
+        while learner_is_running():
+            with contextlib.suppress(reverb.DeadlineExceededError):
+                writer.flush(timeout_ms=1000)
+                return True
+        return False
+
+    try:
+        while flush():
+            ended = actors.play(ITEMS_IN_FLIGHT)
+            if experience:
+                experience.add(ended)
+            items = (item for episode in ended for item in insert_episode(writer, model, episode))
+            for number, _ in enumerate(items, start=1):
+                if number % ITEMS_IN_FLIGHT == 0 and not flush():
+                    return
+    finally:
+        if experience:
+            experience.save()
+
+
+def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
+    (sample,) = next(client.sample(LEARNER))
+    news, *weights = sample.data
+    return json.loads(np.asarray(news).item()), weights
+
+
+def insert_episode(writer: Any, model: QModel, episode: Episode) -> Iterator[None]:
+    """Sends the sampler's rows once each, between padding, and yields after each window's item."""
+    spec = model.window_spec
+    fields, count = episode_rows(episode, spec)
+    padded = blank_window(model.data, 1, len(episode) + spec.length - 1)
+    rows = optree.tree_map(lambda field: field[0], padded)
+    copy_rows(rows, spec.history, fields, slice(0, count))
+    for number, row in enumerate(zip(*optree.tree_leaves(rows), strict=True), start=1):
+        writer.append(row)
+        if number >= spec.length:
+            window = tuple(column[-spec.length :] for column in writer.history)
+            writer.create_item(WINDOWS, 1.0, window)
+            yield
