@@ -6,7 +6,12 @@ PEERS := .venv-peers/.ready
 REVERB := .venv-reverb/.ready
 OLDEST := .venv-oldest/.ready
 
-.PHONY: install quickstart test test-slow test-reverb test-oldest lint peers reverb bench
+# Which tests run. CI passes "not release".
+MARKS ?= not slow and not release
+# A worker takes one file at a time, in the order that tests/conftest.py gives them.
+POOL := -q -n 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: install quickstart test test-reverb test-oldest test-release lint peers reverb bench
 
 install: $(READY)
 
@@ -14,17 +19,18 @@ quickstart: $(READY)
 	$(BIN)/tf-dt quickstart
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 -m "not slow"
-
-test-slow: $(READY) test-reverb
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/pytest $(POOL) -m "$(MARKS)" --durations 15
 
 test-reverb: $(REVERB)
 	.venv-reverb/bin/python -c "import reverb" 2>/dev/null
-	.venv-reverb/bin/pytest -q tests/training/online/test_reverb.py
+	.venv-reverb/bin/pytest -q -p no:cacheprovider tests/training/online/test_reverb.py
 
 test-oldest: $(OLDEST)
-	.venv-oldest/bin/pytest -q -n 2 --dist worksteal $(TESTS)
+	.venv-oldest/bin/pytest $(POOL) -m "not release" $(TESTS)
+
+test-release: $(READY)
+	$(MAKE) test MARKS=release
+	$(MAKE) test-oldest
 
 lint: $(READY)
 	$(BIN)/ruff check .
