@@ -47,9 +47,9 @@ def robot_episode(rewards, is_last=True, is_terminal=False, invalid=False):
 EPISODES = [
     robot_episode([1, 2, 0], is_terminal=True),
     robot_episode([1, 2, np.nan]),
-    robot_episode([0, 0, 1], is_terminal=True),
+    robot_episode([0, 0, 1, 0], is_terminal=True),
     robot_episode([1, 2], is_last=False),
-    robot_episode([1, 2, 3, 0], invalid=True),
+    robot_episode([1, 2, 3, 4], invalid=True),
     robot_episode([0]),
 ]
 ENDS = [(2, True), (2, False), (3, True), (2, False)]
@@ -73,10 +73,10 @@ def robot(save_tfds, tmp_path):
 def test_episode_ends_and_row_accounting(read, robot):
     result = read(robot)
     assert result.ends == ENDS
-    assert result.dropped == 16 - 9
+    assert result.dropped == 17 - 9
     assert [episode.reward.sum() for episode in result.episodes] == [3, 3, 1, 3]
-    assert [len(episode.observation["camera"]) for episode in result.episodes] == [3, 3, 3, 2]
-    assert sorted(result.remarks.values()) == [1, 1]
+    assert [len(episode.observation["camera"]) for episode in result.episodes] == [3, 3, 4, 2]
+    assert sorted(result.remarks.values()) == [1]
 
 
 def test_nested_features(read, robot):
@@ -186,12 +186,11 @@ def test_hdf5_and_its_tfds_copy_give_the_same_transitions(
 
 
 def test_tf_data_set_of_nested_steps(read, robot):
-    pytest.importorskip("rlds")
     dataset = tfds.builder_from_directory(robot).as_dataset("train")
     of_unknown_length = dataset.map(lambda e: e | {"steps": e["steps"].filter(lambda _: True)})
     for source in (dataset, of_unknown_length):
         result = read(source)
-        assert (result.ends, result.dropped) == (ENDS, 7)
+        assert (result.ends, result.dropped) == (ENDS, 8)
         assert list(result.episodes[0].observation) == ["arm/angles", "camera", "depth"]
 
 

@@ -1,47 +1,66 @@
 """Raw RL Unplugged Atari shards: gzipped TFRecords with one `Example` for each episode.
 
 Every row is a real step, and the final frame is not stored. A last discount of 0 is a terminal.
-The keys that differ between old and new shards only number the episodes, and are not needed.
 """
 
-from collections.abc import Iterator
+import functools
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from tf_dt.data.formats import atari_logs, fields
-from tf_dt.data.source import Episode, Shard
+from tf_dt.data.source import Episode, Finding, Shard
+from tf_dt.envs.atari import games
 from tf_dt.errors import InputError
 from tf_dt.specs import Task
 
+if TYPE_CHECKING:
+    from tf_dt.data.formats.rlds_parser import Parser
 
-def open_file(path: Path) -> list[Shard]:
-    task = atari_logs.find_task(*path.absolute().parts[-3:])
-    return [Shard(str(path), lambda: _read(path, task), (str(path),))]
+_KEYS = ("observations", "actions", "clipped_rewards", "discounts")
 
 
-def _read(path: Path, task: Task) -> Iterator[Episode]:
+def open_file(
+    path: str | os.PathLike[str],
+    observation_keys: Sequence[str] | None = None,
+    extras: Sequence[str] = (),
+) -> list[Shard]:
+    # These import TensorFlow, which the other formats do without.
+    from tf_dt.data.formats.rlds_parser import Parser
+    from tf_dt.data.formats.tfds_features import Feature
+
+    name = os.fspath(path)
+    task = atari_logs.find_task(*Path(name).absolute().parts[-3:])
+    step = {
+        "observation": Feature("observations", games.FRAME.shape, "uint8", "image"),
+        "action": Feature("actions", (), "int64"),
+        "reward": Feature("clipped_rewards", (), "float32"),
+        **{key: Feature(key, (), "float32") for key in ("discounts", "unclipped_rewards")},
+    }
+    whole = {"discounts": step["discounts"]}
+    parser = Parser.of(step, whole, observation_keys, extras, list(whole))
+    read = functools.partial(_read, name, parser, task)
+    return [Shard(name, read, (name,), parser.records(name, "GZIP", task.legal_actions))]
+
+
+def _read(path: str, parser: "Parser", task: Task) -> Iterator[Episode | Finding]:
     import tensorflow as tf
 
-    from tf_dt.data.formats import tfrecords
+    from tf_dt.data.formats import rlds_steps, tfrecords
 
-    record = None
-    for record in tfrecords.read(path, "GZIP"):
-        features = tf.train.Example.FromString(record.numpy()).features.feature
-        if "o_t" in features:
-            raise InputError(
-                "holds shuffled transitions, not episodes. Use RL Unplugged's "
-                "'atari_episodes_ordered' files or the TFDS set 'rlu_atari'."
-            )
-        frames, actions, rewards, discounts = fields.require(
-            features, "observations", "actions", "clipped_rewards", "discounts"
-        )
-        yield atari_logs.make_episode(
-            fields.encoded_frames(list(frames.bytes_list.value)),
-            np.array(actions.int64_list.value, np.int64),
-            np.array(rewards.float_list.value, np.float32),
-            discounts.float_list.value[-1:] == [0.0],
-            task,
-        )
-    if record is None:
+    number = None
+    for number, record in enumerate(tfrecords.read_gzipped(path)):
+        if number == 0:
+            keys = tf.train.Example.FromString(record).features.feature
+            if "o_t" in keys:
+                raise InputError(
+                    "holds shuffled transitions, not episodes. Use RL Unplugged's "
+                    "'atari_episodes_ordered' files or the TFDS set 'rlu_atari'."
+                )
+            fields.require(keys, *_KEYS)
+        (columns,) = parser.read(tf.constant([record]))
+        columns["is_terminal"] = columns["discounts"] == 0
+        yield from rlds_steps.read(functools.partial(rlds_steps.atari, task), columns, number)
+    if number is None:
         raise InputError("holds no episodes, and may be truncated.")

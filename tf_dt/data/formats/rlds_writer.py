@@ -40,7 +40,7 @@ def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None
             split_infos=[_write_shards(records, folder)],
             check_data=False,
             description="Episodes in RLDS format, written by tf_dt.",
-            metadata=tfds.core.MetadataDict({rlds_steps.FORMAT_KEY: rlds_steps.FORMAT_VERSION}),
+            metadata=tfds.core.MetadataDict({rlds_steps.FORMAT_KEY: 1}),
         )
 
 

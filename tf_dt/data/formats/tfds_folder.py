@@ -1,164 +1,188 @@
-"""Prepared TFDS folders of RLDS episodes, read shard by shard with their images still encoded."""
+"""Prepared TFDS folders of RLDS episodes, at any path that `tf.io.gfile` takes."""
 
 import functools
 import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
-import tensorflow_datasets as tfds
 
-from tf_dt.data.formats import fields, rlds_steps, tfrecords
+from tf_dt.data.formats import atari_logs, rlds_steps, tfrecords
+from tf_dt.data.formats.failures import blame
+from tf_dt.data.formats.rlds_parser import Columns, Parser
+from tf_dt.data.formats.tfds_features import Feature, read_features
 from tf_dt.data.source import Episode, Finding, Shard
 from tf_dt.errors import InputError, unknown
+from tf_dt.specs import Task
+
+FILE_NAME = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 _METADATA_FILES = ("dataset_info.json", "features.json", "metadata.json")
 
-Parser = Callable[[tf.Tensor], dict[str, Any]]
+
+class _File(NamedTuple):
+    path: str
+    listed: int
+    wanted: range
 
 
-def open_folder(folder: Path, split: str | None) -> list[Shard]:
-    metadata = [folder / name for name in _METADATA_FILES if (folder / name).is_file()]
-    info = _read_info(folder, metadata)
-    parse = _make_parser(info.features)
-    convention = rlds_steps.convention_for(info.name, info.config_name or "")
-    shards = []
-    for part in _file_instructions(info, split):
-        path = Path(part.filename)
-        if not path.is_file():
-            raise InputError(f"{path.name} does not exist, though dataset_info.json lists it.")
-        wanted = range(part.examples_in_shard)[part.skip :][: part.take if part.take >= 0 else None]
-        whole = len(wanted) == part.examples_in_shard
-        name = str(path) if whole else f"{path} (episodes {wanted.start} to {wanted.stop - 1})"
-        read = functools.partial(_read, path, part.examples_in_shard, wanted, parse, convention)
-        shards.append(Shard(name, read, tuple(map(str, [path, *metadata]))))
-    return shards
+def open_folder(
+    folder: str | os.PathLike[str],
+    split: str | None,
+    observation_keys: Sequence[str] | None = None,
+    extras: Sequence[str] = (),
+) -> list[Shard]:
+    folder = os.fspath(folder)
+    present = {name.rstrip("/") for name in tf.io.gfile.listdir(folder)}
+    metadata = {name: posixpath.join(folder, name) for name in _METADATA_FILES if name in present}
+    info, declaration = _read_metadata(metadata)
+    step, episode = map(dict, read_features(declaration))
+    if rlds_steps.TASK in episode:
+        episode[rlds_steps.TASK] = Feature(rlds_steps.TASK, (), "string")
+    name, config = info["name"], info.get("configName", "")
+    if name.startswith("rlu_atari") and "clipped_reward" in step:
+        step["unclipped_reward"], step["reward"] = step["reward"], step.pop("clipped_reward")
+    parser = Parser.of(step, episode, observation_keys, extras, rlds_steps.EPISODE_FIELDS)
+
+    splits = {part["name"]: _files(folder, name, part) for part in info.get("splits", ())}
+    files = _select(splits, split or _default_split(name, splits))
+    for file in files:
+        if posixpath.basename(file.path) not in present and not tf.io.gfile.exists(file.path):
+            shown = posixpath.basename(file.path)
+            raise InputError(f"{shown} does not exist, though dataset_info.json lists it.")
+
+    full_name, actions = f"{name}/{config}" if config else name, tuple[int, ...]()
+    convention: rlds_steps.Convention
+    if name.startswith("rlu_atari"):
+        task = atari_logs.find_task(config)
+        convention, actions = functools.partial(rlds_steps.atari, task), task.legal_actions
+    elif name.startswith("d4rl_"):
+        convention = functools.partial(rlds_steps.d4rl, full_name)
+    else:
+        every_file = [file for part in splits.values() for file in part]
+        endings = functools.partial(_endings, every_file, parser.rewards_and_flags())
+        convention = rlds_steps.Standard(Task(full_name), endings)
+    return [
+        Shard(
+            _describe(file),
+            functools.partial(_read, file, parser, convention),
+            (file.path, *metadata.values()),
+            parser.records(file.path, "", actions),
+        )
+        for file in files
+    ]
 
 
-def _read_info(folder: Path, metadata: list[Path]) -> tfds.core.DatasetInfo:
-    stored = {path.name: json.loads(path.read_bytes()) for path in metadata}
+def _read_metadata(paths: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    stored = {}
+    for name, path in paths.items():
+        with tf.io.gfile.GFile(path, "rb") as file:
+            stored[name] = json.load(file)
     version = stored.get("metadata.json", {}).get(rlds_steps.FORMAT_KEY, 0)
     if version > rlds_steps.FORMAT_VERSION:
         raise InputError(
             f"was written in format version {version}, and this tf_dt reads up to "
             f"{rlds_steps.FORMAT_VERSION}. Upgrade tf_dt."
         )
-    _refuse_custom_features([stored["dataset_info.json"], stored.get("features.json")])
-    # With an existing folder, TFDS does not look for the data set in its bucket.
-    info = tfds.builder_from_directory(folder).info
-    if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
-        raise InputError(
-            f"is stored as {info.file_format.value}. Prepare it with file_format='tfrecord'."
-        )
-    return info
+    info = stored["dataset_info.json"]
+    if (file_format := info.get("fileFormat") or "tfrecord") != "tfrecord":
+        raise InputError(f"is stored as {file_format}. Prepare it with file_format='tfrecord'.")
+    if "features.json" not in stored:
+        raise InputError("has no features.json, which says what its records hold. Copy it too.")
+    return info, stored["features.json"]
 
 
-def _refuse_custom_features(node: Any) -> None:
-    """TFDS would import whatever module a feature's class name mentions."""
-    items = node.items() if isinstance(node, dict) else enumerate(node or ())
-    for key, value in items:
-        if isinstance(value, dict | list):
-            _refuse_custom_features(value)
-        elif key == "json":
-            _refuse_custom_features(json.loads(value))
-        elif key in ("type", "pythonClassName", "python_class_name"):
-            module = str(value).rpartition(".")[0]
-            if module and not module.startswith("tensorflow_datasets.core.features."):
-                raise InputError(
-                    f"refused the feature class '{value}', because importing it would run code. "
-                    "Load the data set with TFDS yourself and pass the tf.data.Dataset."
-                )
+def file_name(dataset: str, split: str, index: int, count: int, template: str = FILE_NAME) -> str:
+    """The name that TFDS gives to shard `index` of `count`."""
+    values = {"DATASET": dataset, "SPLIT": split, "FILEFORMAT": "tfrecord"}
+    values |= {"SHARD_INDEX": f"{index:05d}", "NUM_SHARDS": f"{count:05d}"}
+    digits = max(5, len(str(count)))
+    values["SHARD_X_OF_Y"] = f"{index:0{digits}d}-of-{count:05d}"
+    for key, value in values.items():
+        template = template.replace(f"{{{key}}}", value)
+    if template.startswith("/") or ".." in template.split("/"):
+        raise InputError(f"refused the shard '{template}', which is outside the data set's folder.")
+    return template
 
 
-def _file_instructions(info: tfds.core.DatasetInfo, split: str | None) -> list[Any]:
-    if split is None and info.name.startswith("rlu_atari_checkpoints"):
-        splits = sorted(info.splits)
-    else:
-        splits = (split or "train").replace(" ", "").split("+")
-    for name in (expression.partition("[")[0] for expression in splits):
-        if name not in info.splits:
-            raise unknown("split", name, info.splits)
-    return [part for expression in splits for part in info.splits[expression].file_instructions]
-
-
-def _make_parser(features: tfds.features.FeaturesDict) -> Parser:
-    """Parses a record into an episode whose steps are `[rows, ...]` arrays and encoded frames."""
-    stored = _children(features)
-    if not isinstance(stored.get("steps"), tfds.features.Sequence):
-        raise InputError(
-            f"is not RLDS: its records have {sorted(stored)} and no sequence of 'steps'. "
-            "If they are transitions, use the episodic form of the data."
-        )
-    step = _children(stored["steps"].feature)
-    fields.require(step, "observation", "action", "reward")
-    used = (*rlds_steps.STEP_FIELDS, "clipped_reward")
-    step = _arrays_only({key: step[key] for key in used if key in step})
-    others = {key: stored[key] for key in rlds_steps.EPISODE_FIELDS if key in stored}
-    # A Sequence is stored just as a Dataset is, but decodes all its steps at once.
-    steps = tfds.features.Sequence(tf.nest.map_structure(_frames_as_bytes, step))
-    episode = tfds.features.FeaturesDict({"steps": steps, **others})
-    deserialize = tf.function(
-        lambda record: episode.deserialize_example(record),
-        input_signature=[tf.TensorSpec([], tf.string)],
-        autograph=False,
+def _files(folder: str, dataset: str, split: dict[str, Any]) -> list[_File]:
+    lengths = [int(length) for length in split.get("shardLengths", ())]
+    template = split.get("filepathTemplate", FILE_NAME)
+    names = (
+        file_name(dataset, split["name"], index, len(lengths), template)
+        for index in range(len(lengths))
     )
-
-    def parse(record: tf.Tensor) -> dict[str, Any]:
-        parsed = tf.nest.map_structure(lambda tensor: tensor.numpy(), deserialize(record))
-        return parsed | {"steps": tf.nest.map_structure(_wrap_frames, step, parsed["steps"])}
-
-    return parse
+    return [
+        _File(posixpath.join(folder, name), length, range(length))
+        for name, length in zip(names, lengths, strict=True)
+    ]
 
 
-def _children(feature: Any) -> dict[str, Any]:
-    return dict(feature.items()) if isinstance(feature, tfds.features.FeaturesDict) else {}
+def _default_split(dataset: str, splits: dict[str, list[_File]]) -> str:
+    return "+".join(sorted(splits)) if dataset.startswith("rlu_atari_checkpoints") else "train"
 
 
-def _arrays_only(features: dict[str, Any]) -> dict[str, Any]:
-    """The features as nested dicts, without text and without those that vary in shape."""
-    kept = {}
-    for key, feature in features.items():
-        if isinstance(feature, tfds.features.FeaturesDict):
-            if inner := _arrays_only(_children(feature)):
-                kept[key] = inner
-        elif _is_frame(feature) or _is_fixed_array(feature):
-            kept[key] = feature
-    return kept
+def _select(splits: dict[str, list[_File]], expressions: str) -> list[_File]:
+    selected = []
+    for expression in expressions.replace(" ", "").split("+"):
+        name, sliced, _ = expression.partition("[")
+        if name not in splits:
+            raise unknown("split", name, splits)
+        lengths = [file.listed for file in splits[name]]
+        start, stop = _slice(expression, name, lengths) if sliced else (0, sum(lengths))
+        for file in splits[name]:
+            if wanted := file.wanted[max(start, 0) : max(stop, 0)]:
+                selected.append(file._replace(wanted=wanted))
+            start, stop = start - file.listed, stop - file.listed
+    if not selected:
+        raise InputError(f"the split '{expressions}' holds no episodes.")
+    return selected
 
 
-def _is_frame(feature: Any) -> bool:
-    return isinstance(feature, tfds.features.Image) and feature.np_dtype == np.uint8
+def _slice(expression: str, name: str, lengths: list[int]) -> tuple[int, int]:
+    import tensorflow_datasets as tfds  # It takes seconds, so only slices pay for it.
+
+    split = tfds.core.SplitInfo(name, shard_lengths=lengths, num_bytes=0)
+    try:
+        (part,) = tfds.core.ReadInstruction.from_spec(expression).to_absolute({name: split})
+    except (ValueError, AssertionError) as error:
+        raise InputError(f"cannot read the split '{expression}': {error}") from None
+    return part.from_ or 0, sum(lengths) if part.to is None else part.to
 
 
-def _is_fixed_array(feature: Any) -> bool:
-    info = feature.get_tensor_info()
-    if isinstance(info, dict):
-        return False
-    return np.dtype(info.np_dtype).kind in "biuf" and None not in info.shape
+def _describe(file: _File) -> str:
+    if len(file.wanted) == file.listed:
+        return file.path
+    return f"{file.path} (episodes {file.wanted.start} to {file.wanted.stop - 1})"
 
 
-def _frames_as_bytes(feature: Any) -> Any:
-    """Unlike `tfds.decode.SkipDecoding`, this does not loop over the frames."""
-    return tfds.features.Tensor(shape=(), dtype=np.str_) if _is_frame(feature) else feature
+def _columns(file: _File, parser: Parser) -> Iterator[tuple[int, Columns]]:
+    count = 0
+    for records in tfrecords.read(file.path, file.listed):
+        if count + len(records) > file.wanted.start:
+            numbered = enumerate(parser.read(records), count)
+            yield from (item for item in numbered if item[0] in file.wanted)
+        count += len(records)
+        if file.wanted.stop <= count < file.listed:
+            return
+    if count != file.listed:
+        raise InputError(
+            f"holds {count} episodes where dataset_info.json lists {file.listed}. "
+            "It is truncated, or belongs to another data set."
+        )
 
 
-def _wrap_frames(feature: Any, rows: np.ndarray) -> Any:
-    return fields.encoded_frames(rows.tolist()) if _is_frame(feature) else rows
+def _endings(files: list[_File], parser: Parser) -> Iterator[Columns]:
+    for file in files:
+        if tf.io.gfile.exists(file.path):  # A split that is not asked for may be absent.
+            with blame(file.path):
+                yield from (columns for _, columns in _columns(file, parser))
 
 
 def _read(
-    path: Path, listed: int, wanted: range, parse: Parser, convention: rlds_steps.Convention
+    file: _File, parser: Parser, convention: rlds_steps.Convention
 ) -> Iterator[Episode | Finding]:
-    count = 0
-    for count, record in enumerate(tfrecords.read(path), start=1):
-        if count - 1 in wanted:
-            yield from convention(parse(record))
-        if count == wanted.stop < listed:
-            return
-    if count != listed:
-        raise InputError(
-            f"holds {count} episodes where dataset_info.json lists {listed}. "
-            "It is truncated, or belongs to another data set."
-        )
+    for record, columns in _columns(file, parser):
+        yield from rlds_steps.read(convention, columns, record)

@@ -1,0 +1,178 @@
+"""From records to the columns of episodes, in TensorFlow operations.
+
+The graph that streams windows and the pass that indexes a data set both read through a `Parser`.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dt.data.formats import fields
+from tf_dt.data.formats.tfds_features import Feature, Features
+from tf_dt.data.source import Records
+from tf_dt.errors import InputError, unknown
+from tf_dt.ops.canonical import canonical
+from tf_dt.specs import Task
+
+MAX_STEP_VALUES = 1 << 26
+
+Columns = dict[str, Any]
+"""`[rows, ...]` by name: `observation` or `observation/<key>`, `action`, `reward`, `extras/<name>`,
+and the flags. What belongs to the whole episode has one row."""
+
+_FLAGS = ("is_last", "is_terminal")
+_IMPLIED = ("is_first",)
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Which features of a data set are read, and into which columns.
+
+    Attributes:
+        steps: Each column of the steps with its feature. `action/<key>` are the action's parts.
+        episode: The same for what is stored once an episode.
+        unused: The names of all other features.
+    """
+
+    steps: tuple[tuple[str, Feature], ...]
+    episode: tuple[tuple[str, Feature], ...]
+    unused: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        step: Features,
+        episode: Features,
+        observation_keys: Sequence[str] | None,
+        extras: Sequence[str],
+        episode_fields: Sequence[str] = (),
+    ) -> "Parser":
+        roots = dict.fromkeys(name.partition("/")[0] for name in step)
+        fields.require(roots, "observation", "action", "reward")
+        numeric = {name: feature for name, feature in step.items() if feature}
+        actions = _under("action", numeric)
+        if not actions or "reward" not in numeric:
+            raise InputError(f"the {'rewards' if actions else 'actions'} are not plain numbers.")
+        names = [*_observation(numeric, observation_keys), *actions, "reward", *_FLAGS]
+        steps = {name: numeric[name] for name in names if name in numeric}
+        for name in extras:
+            if name not in numeric or numeric[name].is_frame:
+                raise unknown("field", name, [k for k, f in numeric.items() if not f.is_frame])
+            steps[f"extras/{name}"] = numeric[name]
+        for name, feature in steps.items():
+            if math.prod(feature.shape) > MAX_STEP_VALUES:
+                raise InputError(
+                    f"declares {list(feature.shape)} values of '{name}' for each step, "
+                    f"and the limit is {MAX_STEP_VALUES:,}."
+                )
+        kept = {name: feature for name in episode_fields if (feature := episode.get(name))}
+        used = {*steps, *extras, *_IMPLIED}
+        unused = [f"steps/{name}" for name in step if name not in used]
+        unused += [name for name in episode if name not in kept]
+        return cls(tuple(steps.items()), tuple(kept.items()), tuple(sorted(unused)))
+
+    def records(self, path: str, compression: str, actions: tuple[int, ...] = ()) -> Records:
+        """The file for a tf.data graph. Stored actions index `actions`, if any are given."""
+        layout = hashlib.sha256(repr((self.steps, actions)).encode()).hexdigest()[:16]
+        return Records(path, compression, functools.partial(self._parse_one, actions), layout)
+
+    def rewards_and_flags(self) -> "Parser":
+        """A parser that decodes nothing else."""
+        wanted = tuple(step for step in self.steps if step[0] in ("reward", *_FLAGS))
+        return Parser(wanted, self.episode, ())
+
+    def read(self, records: Any) -> Iterator[Columns]:
+        """A batch of records as NumPy columns, one episode at a time."""
+        columns, ends = tf.nest.map_structure(tf.Tensor.numpy, _traced(self)(records))
+        edges = ends["reward"]
+        for name, _ in self.steps:
+            for at in np.flatnonzero(ends[name] != edges)[:1]:
+                rows = {key: int(np.diff(ends[key])[at - 1]) for key in (name, "reward")}
+                raise fields.unequal_lengths(rows)
+        whole = {name: columns.pop(name) for name, _ in self.episode}
+        for at in range(len(edges) - 1):
+            rows_of_episode = slice(edges[at], edges[at + 1])
+            yield {name: column[rows_of_episode] for name, column in columns.items()} | {
+                name: column[ends[name][at] : ends[name][at + 1]] for name, column in whole.items()
+            }
+
+    def assemble(self, decoded: Mapping[str, tf.Tensor]) -> Columns:
+        """The columns in the forms that `Episode` has, from the rows of each feature by its key."""
+        features = dict(self.steps + self.episode)
+        columns = {name: decoded[feature.key] for name, feature in features.items()}
+        # The NumPy readers' own rules give each shape and type, when applied to a row of zeros.
+        blank = {name: np.zeros((1, *f.shape), f.dtype) for name, f in self.steps if not f.is_frame}
+        parts, zero = {name: blank[name] for name in _under("action", blank)}, np.zeros(1)
+        form = fields.make_episode(zero, parts or zero, blank["reward"], False, Task(""))
+        if joined := [
+            tf.reshape(tf.cast(columns.pop(name), form.action.dtype), [-1, part.size])
+            for name, part in parts.items()
+        ]:
+            columns["action"] = tf.reshape(tf.concat(joined, 1), [-1, *form.action.shape[1:]])
+        columns["reward"] = tf.reshape(tf.cast(columns["reward"], form.reward.dtype), [-1])
+        for name in _under("observation", blank):
+            columns[name] = _in_form_of(canonical(blank[name]), columns[name])
+        return columns
+
+    def _parse(self, records: tf.Tensor) -> tuple[Columns, dict[str, tf.Tensor]]:
+        """The rows of all `records` end to end, and the row at which each record starts."""
+        named = dict(self.steps + self.episode)
+        spec = {f.key: tf.io.RaggedFeature(f.stored_dtype, validate=False) for f in named.values()}
+        stored = tf.io.parse_example(records, spec)
+        decoded = {f.key: f.decode(stored[f.key].values) for f in named.values()}
+        ends = {name: stored[f.key].row_splits // f.values_per_row for name, f in named.items()}
+        return self.assemble(decoded), ends
+
+    def _parse_one(self, actions: tuple[int, ...], record: tf.Tensor) -> dict[str, Any]:
+        columns, _ = Parser(self.steps, (), ())._parse(tf.reshape(record, [1]))
+        action = columns["action"]
+        return {
+            "observation": nested("observation", columns),
+            "action": tf.gather(tf.constant(actions, tf.int64), action) if actions else action,
+            "reward": columns["reward"],
+            "extras": nested("extras", columns),
+        }
+
+
+def nested(root: str, columns: Columns) -> Any:
+    """The column `root`, or else a dict of those below it."""
+    if root in columns:
+        return columns[root]
+    prefix = f"{root}/"
+    return {name[len(prefix) :]: x for name, x in columns.items() if name.startswith(prefix)}
+
+
+@functools.lru_cache(maxsize=16)
+def _traced(parser: Parser) -> Callable[[Any], Any]:
+    function = tf.function(lambda records: parser._parse(records), autograph=False)
+    return function.get_concrete_function(tf.TensorSpec([None], tf.string))
+
+
+def _under(root: str, names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name.partition("/")[0] == root)
+
+
+def _observation(numeric: Mapping[str, Feature], keys: Sequence[str] | None) -> list[str]:
+    names = _under("observation", numeric)
+    if not names:
+        raise InputError("the observations hold no arrays of numbers and no images.")
+    if keys and names == ["observation"]:
+        raise InputError(f"cannot select {list(keys)}: the observation is one array, with no keys.")
+    for key in keys or ():
+        if f"observation/{key}" not in names:
+            raise unknown("observation key", key, nested("observation", dict.fromkeys(names)))
+    return [name for name in names if not keys or name.partition("/")[2] in keys]
+
+
+def _in_form_of(form: np.ndarray, rows: tf.Tensor) -> tf.Tensor:
+    if form.ndim > rows.shape.rank:
+        rows = rows[..., None]
+    elif rows.shape[1:] != form.shape[1:]:
+        rows = tf.transpose(rows, [0, 2, 3, 1])
+    return tf.cast(rows, form.dtype)
