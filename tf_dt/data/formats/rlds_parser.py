@@ -89,7 +89,7 @@ class Parser:
 
     def read(self, records: Any) -> Iterator[Columns]:
         """A batch of records as NumPy columns, one episode at a time."""
-        columns, ends = tf.nest.map_structure(tf.Tensor.numpy, _traced(self)(records))
+        columns, ends = tf.nest.map_structure(lambda x: x.numpy(), _traced(self)(records))
         edges = ends["reward"]
         for name, _ in self.steps:
             for at in np.flatnonzero(ends[name] != edges)[:1]:

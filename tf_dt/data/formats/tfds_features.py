@@ -32,7 +32,7 @@ class Feature:
 
     @property
     def stored_dtype(self) -> tf.DType:
-        if self.encoding != "none":
+        if self.encoding != "none" or self.dtype == "string":
             return tf.string
         return tf.float32 if tf.as_dtype(self.dtype).is_floating else tf.int64
 
