@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -82,9 +82,10 @@ class Episode:
     Attributes:
         observation: An array or `EncodedFrames`, or a flat dict of them. It has a row for each
             action, and one more if the source kept the observation after the last action.
+            Images are uint8, and other arrays float32 or float64.
         action: `[steps]` integers or `[steps, size]` floats.
         reward: `[steps]` floats.
-        terminal: The episode ended for good. False for a time-out or an unfinished recording.
+        terminal: The episode terminated. False if it was truncated or its recording is unfinished.
         task: Where it came from.
         extras: Further `[steps, ...]` arrays by name, which become fields of the windows.
         record: Its place among the records of its file, if its shard has `Records`.
@@ -115,6 +116,38 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Unused:
+    """Keys of a file that its reader passed over, with nested ones joined by `/`.
+
+    They add up as a set, so they name a kind of entry, such as `infos/qpos`, and no episode.
+    """
+
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Episodes of one task end to end, so that short ones are measured many at a time.
+
+    Attributes:
+        steps: All their steps as one episode, with one observation a step.
+        lengths, terminal, record: A value for each episode.
+        has_final: For each episode, whether the observation after its last action is known.
+        final: Those observations, with a row for each episode that has one.
+    """
+
+    steps: Episode
+    lengths: np.ndarray
+    terminal: np.ndarray
+    record: np.ndarray
+    has_final: np.ndarray
+    final: Any
+
+
+Item: TypeAlias = Episode | Block | Finding | Unused
+
+
+@dataclass(frozen=True)
 class Records:
     """A TFRecord file of episodes, which a tf.data graph can read without Python.
 
@@ -140,11 +173,15 @@ class Shard:
     Attributes:
         name: The file or other origin, for messages.
         read: Starts a pass over the shard, holding about one episode in memory at a time.
-        files: All that decides what `read` yields, for the fingerprint. Empty for data in memory.
+            `open_source` splits a reader's blocks, so that its shards yield none from `read`.
+        files: All that decides what `read` yields, for the index's cache. The first holds the
+            episodes. Empty for data in memory.
         records: The same episodes for a tf.data graph, if their format allows.
+        scan: As `read`, but with the reader's blocks left whole. `open_source` sets it.
     """
 
     name: str
-    read: Callable[[], Iterator[Episode | Finding]]
+    read: Callable[[], Iterator[Item]]
     files: tuple[str, ...] = ()
     records: Records | None = None
+    scan: Callable[[], Iterator[Item]] | None = None

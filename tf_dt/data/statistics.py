@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 
-from tf_dt.data.source import Episode, Finding, Shard
+from tf_dt.data.source import Episode, Finding, Shard, Unused
 from tf_dt.errors import InputError
 from tf_dt.runtime.progress import progress
 from tf_dt.specs import (
@@ -213,6 +213,8 @@ def _scan(shards: Sequence[Shard]) -> Index:
     for number, shard in enumerate(progress("Indexing", "shard", shards, leave=False)):
         position = 0
         for item in shard.read():
+            if isinstance(item, Unused):
+                continue
             if isinstance(item, Finding):
                 (index.dropped if item.dropped else index.suspicious)[item.reason] += item.count
                 continue

@@ -15,7 +15,8 @@ _SMALLEST_FRAME_SIDE = 32  # Smaller uint8 matrices are boards and grids, not pi
 def canonical(observation: Any) -> Any:
     """Rows of observations as an array or a flat dict of them, with text left out.
 
-    Images become uint8 `[rows, height, width, channels]`, and all else float32.
+    Images become uint8 `[rows, height, width, channels]`, and all else float32, or float64 where
+    the type holds more than float32 does. Those wait for `DataSpec.offsets` before they are cast.
     """
     parts = map_observation(
         lambda part: part if hasattr(part, "encoded") else np.asarray(part), flatten(observation)
@@ -55,4 +56,7 @@ def _canonical_part(part: Any) -> Any:
             part = part[..., None]
         elif part.ndim == 4 and part.shape[1] <= _MOST_CHANNELS < min(part.shape[2:]):
             part = np.moveaxis(part, 1, -1)
-    return np.ascontiguousarray(part, ArraySpec.of(part.shape[1:], part.dtype).dtype)
+    if part.dtype == np.uint8 and ArraySpec.of(part.shape[1:], part.dtype).is_image:
+        return np.ascontiguousarray(part)
+    exact = np.can_cast(part.dtype, np.float32)
+    return np.ascontiguousarray(part, np.float32 if exact else np.float64)

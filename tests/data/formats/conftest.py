@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tf_dt.data.formats import open_source
-from tf_dt.data.source import Episode
+from tf_dt.data.source import Episode, Unused
 from tf_dt.specs import observation_items
 
 
@@ -29,10 +29,13 @@ def read():
 
     def read(source, **options):
         result = SimpleNamespace(episodes=[], dropped=0, remarks=collections.Counter())
+        result.unused = set()
         for shard in open_source(source, **options):
             for item in shard.read():
                 if isinstance(item, Episode):
                     result.episodes.append(item)
+                elif isinstance(item, Unused):
+                    result.unused.update(item.keys)
                 elif item.dropped:
                     result.dropped += item.count
                 else:
@@ -64,7 +67,7 @@ def arrays():
     random = np.random.default_rng(0)
     paths = [random.normal(size=(steps + 1, 11)).astype(np.float32) for steps in (3, 4, 5, 2)]
     return {
-        "ops.canonical": np.concatenate([path[:-1] for path in paths]),
+        "observations": np.concatenate([path[:-1] for path in paths]),
         "next_observations": np.concatenate([path[1:] for path in paths]),
         "actions": random.uniform(-1, 1, (14, 3)).astype(np.float32),
         "rewards": np.arange(1, 15, dtype=np.float32),

@@ -9,7 +9,7 @@ from typing import Any
 
 from tf_dt.data.formats import flat, paths, trajectories
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.source import EncodedFrames, Episode, Finding, Shard
+from tf_dt.data.source import EncodedFrames, Episode, Finding, Shard, Unused
 from tf_dt.errors import InputError, unknown
 from tf_dt.specs import map_observation
 
@@ -60,7 +60,9 @@ def _read(shard: Shard, keys: Sequence[str] | None) -> Iterator[Episode | Findin
     """What all formats share: errors that name the shard, key selection, and nothing empty."""
     with blame(shard.name):
         for item in shard.read():
-            if isinstance(item, Finding):
+            if isinstance(item, Unused):
+                yield item
+            elif isinstance(item, Finding):
                 if item.count:
                     yield item
             elif len(item):
