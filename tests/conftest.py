@@ -1,6 +1,7 @@
 import contextlib
 import os
 import resource
+import shutil
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,16 @@ def full_disk():
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
     return limited
+
+
+@pytest.fixture(scope="session")
+def stored_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    shutil.unpack_archive(Path(__file__).parent / "stored/0.3.0.zip", folder)
+    return folder
+
+
+@pytest.fixture
+def stored_run(stored_release, tmp_path):
+    """Copies one of the finished runs in tests/stored, which is quicker than training one."""
+    return lambda to="run", name="q": shutil.copytree(stored_release / "runs" / name, tmp_path / to)

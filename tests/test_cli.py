@@ -2,12 +2,15 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from tests.model_files import named, rewrite
 from tf_dt import cli
+from tf_dt.arguments import settings_from
 from tf_dt.runs import quickstart
 
 TINY = ["--set", "model.width=16", "--set", "model.layers=1"]
@@ -15,7 +18,7 @@ TINY = ["--set", "model.width=16", "--set", "model.layers=1"]
 
 def tf_dt(*arguments):
     return subprocess.run(
-        [sys.executable, "-m", "tf_dt", *arguments], capture_output=True, text=True
+        [sys.executable, "-P", "-m", "tf_dt", *arguments], capture_output=True, text=True
     )
 
 
@@ -40,28 +43,82 @@ def test_an_expected_error_is_one_line_without_tensorflows_noise(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_from_recipe_to_score(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "recipe.toml").write_text(
+def test_from_recipe_to_score_under_awkward_names(tmp_path, monkeypatch):
+    (tmp_path / "my [1] é*").mkdir()
+    monkeypatch.chdir(tmp_path / "my [1] é*")
+    Path("recipe.toml").write_text(
         '[[play]]\nenvironment = "KeyToDoor-v0"\npolicy = "random"\nepisodes = 5'
     )
-    invoke("collect", "recipe.toml", "--out", "a", "--workers", 1)
-    invoke("convert", "a", "--out", "b")
-    assert json.loads(invoke("inspect", "b", "--json"))["episodes"] == 5
-    invoke("train", "dt", "--data", "a", "b", "--out", "run", "--steps", 2, *TINY)
-    assert json.loads((tmp_path / "run/config.json").read_text())["data"]["sources"] == ["a", "b"]
-    invoke("export", "run", "--out", "saved")
-    scores = json.loads(invoke("evaluate", "run", "--episodes", 3, "--json"))
-    assert scores == json.loads((tmp_path / "run/scores.json").read_text())
-    assert scores == json.loads(
-        invoke("evaluate", "saved", "--env", "KeyToDoor-v0", "--episodes", 3, "--json")
-    )
+    a, b, run = "a[0]", "b ?", "lr[0.1] {é}"
+    invoke("collect", "recipe.toml", "--out", a, "--workers", 1)
+    invoke("convert", a, "--out", b)
+    assert json.loads(invoke("inspect", b, "--json"))["episodes"] == 5
+    advice = invoke("train", "dt", "--data", a, b, "--out", run, "--steps", 2, *TINY)
+    assert f"tf-dt evaluate '{run}'" in advice
+    assert json.loads(Path(run, "config.json").read_text())["data"]["sources"] == [a, b]
+    scores = json.loads(invoke("evaluate", run, "--episodes", 3, "--json"))
+    assert scores == json.loads(Path(run, "scores.json").read_text())
+    assert scores == json.loads(invoke("evaluate", f"{run}/policy", "--episodes", 3, "--json"))
     assert len(scores["games"]["KeyToDoor-v0"]["returns"]) == 3
 
-    code = "import tf_dt, keras; print(keras.models.load_model('run/model.keras').config.width)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "16"
+
+def test_keras_loads_a_model_after_a_bare_import(stored_run):
+    code = "import sys, tf_dt, keras; print(keras.models.load_model(sys.argv[1]).config.width)"
+    command = [sys.executable, "-c", code, stored_run() / "model.keras"]
+    assert subprocess.check_output(command, text=True).strip() == "8"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train dt --out a --steps 5 --set training.steps=9", "training.steps is set to 9"),
+        ("train dt --out a --set seed=1 --set seed=2", "seed is set to 1"),
+        ("train dt --out a --set augment.pad=1 --set augment=false", "augment.pad is set"),
+        ("train dt --out a --out=b", "--out takes one value"),
+        ("evaluate a --episodes 5 --episodes 9", "--episodes takes one value"),
+        ("--import no_such_module evaluate a", "Cannot import no_such_module"),
+        ("--import models.py evaluate a", "Expected a module's name"),
+    ],
+)
+def test_an_argument_that_cannot_take_effect_is_refused(arguments, message, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(cli.InputError, match=message):
+        invoke(*arguments.split())
+
+
+def test_options_and_assignments_combine():
+    settings = settings_from(
+        ["training.log_every=2", "seed=0"], training={"steps": 5}, seed=0, init=None
+    )
+    assert settings == {"training": {"log_every": 2, "steps": 5}, "seed": 0}
+
+
+OWN_MODEL = """
+import keras, tf_dt
+
+@keras.saving.register_keras_serializable("mine")
+class Mine(tf_dt.QModel):
+    pass
+"""
+
+
+@pytest.mark.slow
+def test_a_users_class_is_evaluated_under_jax_once_its_module_is_imported(
+    stored_run, tmp_path, monkeypatch
+):
+    """Under JAX a second process builds the policy, and must import the module too."""
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(OWN_MODEL)
+    rewrite(stored_run() / "model.keras", lambda x: x | named("mine", "Mine", "mine>Mine"))
+    with pytest.raises(cli.InputError, match="'Mine' of the module 'mine'"):
+        invoke("evaluate", "run")
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    result = tf_dt("--import", "mine", "evaluate", "run", "--episodes", "3", "--json")
+    assert result.returncode == 0, result.stderr
+    assert len(json.loads(result.stdout)["games"]["CartPole-v1"]["returns"]) == 3
+
+
+@pytest.mark.slow
 def test_the_quickstart_at_a_small_size(tmp_path, monkeypatch):
     (tmp_path / "recipe.toml").write_text(
         '[[play]]\nenvironment = "Boxing"\npolicy = "teacher"\nepisodes = 1\nmax_steps = 50'
@@ -75,6 +132,7 @@ def test_the_quickstart_at_a_small_size(tmp_path, monkeypatch):
         ("EPISODES", 2),
     ]:
         monkeypatch.setattr(quickstart, name, value)
+    monkeypatch.setattr("tf_dt.envs.atari.emulator.MAX_STEPS", 50)
     assert "1 to 30 no-ops" in invoke("quickstart", "--out", tmp_path / "out")
     assert all(
         (tmp_path / "out" / name).exists()
@@ -112,14 +170,17 @@ REAL_DATA = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "episodes", "steps", "reward_sum"), REAL_DATA)
-def test_real_data_is_counted_converted_and_trained_on(
-    shared, tmp_path, name, episodes, steps, reward_sum
-):
+def test_real_data_is_counted_and_converted(shared, tmp_path, name, episodes, steps, reward_sum):
     source = shared / "data" / name
     invoke("convert", source, "--out", tmp_path / "rlds")
     for path in (source, tmp_path / "rlds"):
         summary = json.loads(invoke("inspect", path, "--json"))
         found = [summary[key] for key in ("episodes", "steps", "reward_sum")]
         np.testing.assert_allclose(found, [episodes, steps, reward_sum], atol=0.01, rtol=0)
-    invoke("train", "dt", "--data", source, "--out", tmp_path / "run", "--steps", 2)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("name", [name for name, *_ in REAL_DATA])
+def test_real_data_is_trained_on(shared, tmp_path, name):
+    invoke("train", "dt", "--data", shared / "data" / name, "--out", tmp_path / "run", "--steps", 2)
     assert (tmp_path / "run/policy/saved_model.pb").is_file()

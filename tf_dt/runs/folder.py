@@ -1,46 +1,70 @@
 """The run folder: what is in it, who may write to it, and what is done with a finished one."""
 
 import contextlib
+import importlib.util
 import json
+import logging
 import os
-import subprocess
-import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
 import keras
-import pydantic
 import tensorflow as tf
 
+from tf_dt.data.episodes import Episodes
 from tf_dt.errors import InputError, check_version
 from tf_dt.evaluation.evaluate import evaluate
-from tf_dt.evaluation.scores import FORMAT_VERSION as SCORES_VERSION
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
-from tf_dt.policies.export import CARD, export, load_policy
+from tf_dt.policies.export import CARD, export, export_stored, load_policy
+from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
+from tf_dt.runs import evaluations
 from tf_dt.runs.config import RunConfig
+from tf_dt.runs.curves import drop_events_after
+from tf_dt.runs.differences import differences
 from tf_dt.runs.lock import locked
 from tf_dt.runtime import storage
+from tf_dt.runtime.scratch import noticing_full_disk
 from tf_dt.training.checkpoints import list_checkpoints
 from tf_dt.training.summaries import write_scores
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 FREE_ON_RESUME = {
-    *("init", "strategy", "data.sources", "data.memory_budget", "online.replay"),
+    *("format_version", "init", "strategy", "tpu", "open_port", "online.replay"),
+    *("data.sources", "data.memory_budget", "data.service", "augment.on_device"),
     *("training.accumulation", "training.steps_per_execution"),
     *(f"training.{name}_every" for name in ("log", "checkpoint", "evaluate")),
 }
 """Settings that may change when a run resumes. The data may move: its fingerprint is compared."""
 
+RESULTS = (MODEL, "policy", evaluations.MAIN, evaluations.FOLDER)
+
+log = logging.getLogger(__name__)
+
+# TEMPORARY: until lead's `migrate` and arrays' `fingerprint_v1` have landed.
+migrate = getattr(importlib.import_module("tf_dt.runs.config"), "migrate", lambda x, _: x)
+
+
+def fingerprint_v1(episodes: Any) -> str:
+    if importlib.util.find_spec(name := "tf_dt.data.fingerprint_v1") and not isinstance(
+        episodes, str
+    ):
+        return importlib.import_module(name).fingerprint_v1(episodes)
+    return getattr(episodes, "fingerprint", episodes)
+
+
+# END TEMPORARY
+
 
 @dataclass(frozen=True)
 class Run:
-    """A folder or bucket path. It is finished once its policy exists, which is written last."""
+    """A folder or bucket path."""
 
     folder: str
 
@@ -53,7 +77,10 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return storage.exists(self / f"policy/{CARD}")
+        """It has its policy, which is written last, or results that no checkpoint could restore."""
+        return storage.exists(self / f"policy/{CARD}") or bool(
+            self._results() and not list_checkpoints(self / "checkpoints")
+        )
 
     def refuse_overwriting(self) -> None:
         """Admits an unfinished run, or a folder with nothing in it but the run's `data`."""
@@ -65,90 +92,130 @@ class Run:
             raise InputError(f"{self.folder} exists and is not a run. Choose a new folder.")
 
     @contextlib.contextmanager
-    def claim(self, config: RunConfig, data_fingerprint: str) -> Iterator[None]:
-        """Starts the run or, if `config` is what it was started with, continues it. Alone."""
-        with locked(self.folder):
+    def claim(self, config: RunConfig, episodes: Episodes) -> Iterator[None]:
+        """Starts the run or, if its settings and data are unchanged, continues it. Alone."""
+        with locked(self.folder), noticing_full_disk(self.folder):
             self.refuse_overwriting()
-            wanted = _as_stored(config, data_fingerprint)
-            if changes := _differences(self.unfinished_config() or wanted, wanted):
-                raise InputError(
-                    f"{self.folder} is an unfinished run with other settings: "
-                    f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
-                )
-            for name in ("", "checkpoints", "experience"):
+            wanted = _as_stored(
+                config, "" if config.online else getattr(episodes, "fingerprint", episodes)
+            )
+            if changes := self._changes(wanted, episodes):
+                if list_checkpoints(self / "checkpoints"):
+                    raise InputError(
+                        f"{self.folder} is an unfinished run with other settings: "
+                        f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
+                    )
+                if storage.exists(self / "experience"):  # Or it would fill this run's replay.
+                    self._set_aside(["experience"])
+            for name in ("", "checkpoints", "experience", "tensorboard"):
                 storage.remove_leftovers(self / name)
-            _write_json(self / "config.json", wanted)
+            checked = wanted | {"checksum": _checksum(wanted)}
+            storage.write_text(self / "config.json", json.dumps(checked, indent=2) + "\n")
             yield
+
+    def rewind(self, step: int) -> None:
+        """Clears what an earlier attempt left beyond the step from which training continues."""
+        if self._results() and step < self.read_config()["training"]["steps"]:
+            self._set_aside(self._results())
+        drop_events_after(step, self / "tensorboard")
 
     def unfinished_config(self) -> dict[str, Any] | None:
         """Without a checkpoint there is nothing to continue, and nothing to lose."""
         return self.read_config() if list_checkpoints(self / "checkpoints") else None
 
     def read_config(self) -> dict[str, Any]:
-        """What `config.json` holds, with the default for any setting that it lacks."""
+        """What `config.json` holds, under today's names, with the default for what it lacks."""
         path = self / "config.json"
-        try:
-            stored = json.loads(storage.read_text(path))
-            version, fingerprint = stored.pop("format_version"), stored.pop("data_fingerprint")
-        except (AttributeError, KeyError, OSError, TypeError, ValueError):
-            raise InputError(f"{self.folder} is not a run: it has no config.json of one.") from None
-        check_version(path, version, FORMAT_VERSION)
-        return _as_stored(RunConfig.parse(stored, origin=path), fingerprint)
-
-    def read_scores(self) -> Scores | None:
-        """What `evaluate` last stored."""
-        path = self / "scores.json"
         if not storage.exists(path):
-            return None
+            raise InputError(f"{self.folder} is not a run: it has no config.json.")
         try:
             stored = json.loads(storage.read_text(path))
-            version = stored["format_version"]
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
-        check_version(path, version, SCORES_VERSION)
+            expected, found = stored.pop("checksum", None), _checksum(stored)
+            version, fingerprint = stored.pop("format_version"), stored.pop("data_fingerprint")
+            check_version(path, version, FORMAT_VERSION)
+            settings = migrate(stored, version)
+        except InputError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.folder} is not a run, or its config.json is damaged ({error!r})."
+            ) from error
+        if expected not in (None, found):
+            log.warning("%s was edited or damaged after the run wrote it.", path)
         try:
-            return pydantic.TypeAdapter(Scores).validate_python(stored)
-        except pydantic.ValidationError as error:
-            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}.") from error
+            settings = RunConfig.parse(settings, origin=path).model_dump(mode="json")
+        except InputError as error:
+            # Only an algorithm can check its own table, and a user's may not be imported.
+            if not str(error).startswith(f"{path}: model"):
+                raise
+        return {"format_version": version, **settings, "data_fingerprint": fingerprint}
 
     def finish(self, model: WindowModel, chief: bool) -> None:
         if not chief:  # Saving reads the metrics of all workers, so each must take part.
             with tempfile.TemporaryDirectory() as scratch:
-                model.save(f"{scratch}/model.keras")
+                model.save(f"{scratch}/{MODEL}")
             return
-        with storage.new_file(self / "model.keras") as path:
+        with storage.new_file(self / MODEL) as path:
             model.save(path)
         if keras.backend.backend() == "tensorflow":
             export(make_policy(model), self / "policy")
-        else:  # A process has one backend, and a SavedModel needs TensorFlow's.
-            command = [sys.executable, "-m", "tf_dt", "export", "--out", self / "policy"]
-            backend = {"KERAS_BACKEND": "tensorflow"}
-            subprocess.run([*command, "--", self.folder], env=os.environ | backend, check=True)
+        else:
+            export_stored(self.folder, self / "policy")
 
     def load_model(self) -> WindowModel:
-        path = self / "model.keras"
-        if not storage.exists(path):
-            state = "is not a finished run" if storage.exists(self.folder) else "does not exist"
-            raise InputError(f"{self.folder} {state}.")
-        try:
-            with storage.local(path) as file:
-                return keras.models.load_model(file, compile=False)
-        except (KeyError, OSError, TypeError, ValueError) as error:
-            raise InputError(f"{path} cannot be loaded: {error}") from error
+        return load_model(self.folder)
 
     def evaluate(self, *arguments: Any, **options: Any) -> Scores:
-        """Evaluates a run or a bare SavedModel. A writable run keeps and logs the scores."""
+        """Evaluates a run's model, or an exported policy, and calls `keep`."""
         scores = evaluate(load_policy(self.folder), *arguments, **options)
-        writable = storage.is_remote(self.folder) or os.access(self.folder, os.W_OK)
-        if writable and storage.exists(self / "config.json"):
-            _write_json(self / "scores.json", scores.summary)
-            writer = tf.summary.create_file_writer(self / "tensorboard")
-            with (
-                contextlib.closing(writer),
-                writer.as_default(self.read_config()["training"]["steps"]),
-            ):
-                write_scores(scores)
+        self.keep(scores)
         return scores
+
+    def keep(self, scores: Scores) -> None:
+        """Stores and logs an evaluation, if this is a run that can be written to."""
+        if not any(storage.exists(self / name) for name in ("config.json", MODEL)):
+            return
+        if not (storage.is_remote(self.folder) or os.access(self.folder, os.W_OK)):
+            log.warning("%s is read-only, so these scores are not stored.", self.folder)
+            return
+        name, is_main = evaluations.store_evaluation(self.folder, scores)
+        log.info(
+            "Stored as %s, %s.",
+            self / name,
+            "and as scores.json" if is_main else "while scores.json keeps a larger evaluation",
+        )
+        if storage.exists(self / "config.json"):
+            training = self.read_config()["training"]
+            # A second value at the last step would hide the first, so it gets a curve of its own.
+            apart = not is_main or training.get("evaluate_every")
+            board = self / (f"tensorboard/{name.removesuffix('.json')}" if apart else "tensorboard")
+            with noticing_full_disk(board):
+                writer = tf.summary.create_file_writer(board)
+                with contextlib.closing(writer), writer.as_default(training["steps"]):
+                    write_scores(scores)
+
+    def _results(self) -> list[str]:
+        return [name for name in RESULTS if storage.exists(self / name)]
+
+    def _set_aside(self, names: list[str]) -> None:
+        folder = self / f"superseded/{len(storage.children(self / 'superseded')) + 1}"
+        for name in names:
+            storage.move(self / name, f"{folder}/{name}")
+        log.info("Moved an earlier attempt's %s to %s.", ", ".join(names), folder)
+
+    def _changes(self, wanted: dict[str, Any], episodes: Episodes) -> list[str]:
+        if not storage.exists(self / "config.json"):
+            return []
+        stored = self.read_config()
+        if stored["format_version"] == 1 and wanted["data_fingerprint"]:
+            wanted = wanted | {"data_fingerprint": fingerprint_v1(episodes)}
+        return [
+            "the episodes are not those that it began with"
+            if key == "data_fingerprint"
+            else f"{key} was {old} and is now {new}"
+            for key, (old, new) in differences([stored, wanted]).items()
+            if key not in FREE_ON_RESUME
+        ]
 
 
 def _as_stored(config: RunConfig, data_fingerprint: str) -> dict[str, Any]:
@@ -156,17 +223,5 @@ def _as_stored(config: RunConfig, data_fingerprint: str) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **settings, "data_fingerprint": data_fingerprint}
 
 
-def _write_json(path: str, value: Any) -> None:
-    storage.write_text(path, json.dumps(value, indent=2) + "\n")
-
-
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
-    if key in FREE_ON_RESUME or old == new:
-        return []
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [f"{key} was {old} and is now {new}"]
-    return [
-        change
-        for name in old | new
-        for change in _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    ]
+def _checksum(stored: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(stored, sort_keys=True).encode())

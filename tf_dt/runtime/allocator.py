@@ -14,7 +14,11 @@ _SETTINGS = [
 
 
 def keep_freed_memory() -> None:
-    """Applies to the whole process, unless `GLIBC_TUNABLES` has its own `glibc.malloc` settings."""
+    """Applies to the whole process, unless `GLIBC_TUNABLES` has its own `glibc.malloc` settings.
+
+    The `tf-dt` command calls it, and the library never does. TensorFlow lowers the threshold again
+    when it starts a `Dataset.from_generator`, so call it once more after that.
+    """
     if platform.libc_ver()[0] == "glibc" and "glibc.malloc" not in os.getenv("GLIBC_TUNABLES", ""):
         for option, value in _SETTINGS:
             ctypes.CDLL(None).mallopt(option, value)

@@ -41,11 +41,9 @@ def learning_curves(records: Sequence[Record]) -> Iterator[tuple[str, bytes]]:
 
 def score_intervals(records: Sequence[Record]) -> Iterator[tuple[str, bytes]]:
     """One for each environment: every run's episodes, their mean and its interval."""
-    games: list[dict[str, Any]] = [
-        record.scores.summary["games"] if record.scores else {} for record in records
-    ]
-    for name in dict.fromkeys(name for played in games for name in played):
-        numbers = [number for number, played in enumerate(games) if name in played]
+    games = [record.main_scores for record in records]
+    for name in dict.fromkeys(name for scored in games for name in scored):
+        numbers = [number for number, scored in enumerate(games) if name in scored]
         axes = _axes(height=0.8 + 0.3 * len(numbers))
         for row, number in enumerate(numbers):
             game, colour = games[number][name], style(number)["color"]

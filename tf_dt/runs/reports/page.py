@@ -1,6 +1,7 @@
 """Runs as one HTML page that needs no other file, with their numbers as CSV."""
 
 import base64
+import logging
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,9 +10,12 @@ import jinja2
 
 from tf_dt.errors import InputError
 from tf_dt.runs.reports import figures, tables
+from tf_dt.runs.reports.privacy import shown_setting, without_folders
 from tf_dt.runs.reports.records import Record, read_records
-from tf_dt.runtime.folders import new_folder
 from tf_dt.runtime.progress import progress
+from tf_dt.runtime.storage import new_folder
+
+log = logging.getLogger(__name__)
 
 
 def report(
@@ -22,8 +26,8 @@ def report(
     """Writes `index.html`, `scores.csv` and `curves.csv` into a new folder, and returns the page.
 
     Args:
-        runs: Finished or not. Their scores are those that `tf-dt evaluate` last stored.
-        gifs: Show each model of frames in play.
+        runs: Finished or not. Every evaluation that `tf-dt evaluate` stored is shown.
+        gifs: Show a rollout of each model that reads frames.
     """
     records = read_records([runs] if isinstance(runs, str | PathLike) else runs)
     templates = jinja2.Environment(
@@ -39,11 +43,12 @@ def report(
         page = templates.get_template("page.html").render(
             records=records,
             style=figures.style,
+            shown=shown_setting,
             scores=scores,
             aggregates=list(tables.aggregate_rows(records)),
             intervals=figures.score_intervals(records),
             curves=list(figures.learning_curves(records)),
-            plays=list(_plays(records)) if gifs else [],
+            rollouts=list(_rollouts(records)) if gifs else [],
             differing=tables.settings_by_key(records, differing=True),
             shared=tables.settings_by_key(records, differing=False),
         )
@@ -51,11 +56,13 @@ def report(
     return Path(out).expanduser() / "index.html"
 
 
-def _plays(records: Sequence[Record]) -> Iterator[tuple[str, bytes | None, str | None]]:
-    """A run's name with its GIF, or with the reason why it could not play here."""
-    for record in progress("Playing", "run", records, leave=False):
+def _rollouts(records: Sequence[Record]) -> Iterator[tuple[str, bytes | None, str | None]]:
+    """A run's name with its GIF, or with the reason why there is none."""
+    for record in progress("Making GIFs", "run", records, leave=False):
         try:
             if gif := record.gif():
                 yield record.name, gif, None
         except InputError as error:
-            yield record.name, None, str(error).replace(record.run.folder, record.name)
+            log.warning("%s has no GIF: %s", record.name, error)
+            cause = str(error).removeprefix(f"{record.run.folder}/")
+            yield record.name, None, without_folders(cause.replace(record.run.folder, record.name))

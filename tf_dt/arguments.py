@@ -1,0 +1,49 @@
+"""How the command line's arguments are read. Each takes effect or is refused."""
+
+from typing import Any
+
+from typer.core import TyperCommand
+
+from tf_dt.errors import InputError
+from tf_dt.runs.differences import dotted
+
+TAKE_MANY = ("--data", "--online")
+
+
+class Command(TyperCommand):
+    """Reads `--data a b` as `--data a --data b`, so that a shell's globs work.
+
+    It also refuses an option that takes one value and is given two, of which Click keeps the last.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            option = spread[-2] if len(spread) > 1 else None
+            continues = option in TAKE_MANY and not argument.startswith("-")
+            spread += [spread[-2], argument] if continues else [argument]
+        *_, given = self.make_parser(ctx).parse_args(list(spread))
+        for each in given:
+            if given.count(each) > 1 and not (each.multiple or getattr(each, "is_flag", False)):
+                raise InputError(f"{each.opts[0]} takes one value, but is given more than once.")
+        return super().parse_args(ctx, spread)
+
+
+def settings_from(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    """The settings from `--set`, and from the named options that are not None."""
+    from tf_dt.settings import merge, parse_assignment
+
+    layers = [parse_assignment(assignment) for assignment in assignments or []]
+    for key, value in dotted(options).items():
+        if value is not None:
+            table, _, name = key.rpartition(".")
+            layers.append({table: {name: value}} if table else {name: value})
+    settings = merge(*layers)
+    kept = dotted(settings)
+    for layer in layers:
+        for key, value in dotted(layer).items():
+            if value != {} and repr(kept.get(key)) != repr(value):
+                raise InputError(
+                    f"{key} is set to {value}, but another argument sets it too. Give it once."
+                )
+    return settings
