@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
+import keras
 import tensorflow as tf
 
+from tf_dt.runtime.workers import from_each_worker, worker_of
 from tf_dt.training.periodic import Periodic
-from tf_dt.training.strategy import from_each_worker
 
 SIGNALS = signal.SIGINT, signal.SIGTERM
+
+JAX_WORKERS_ASK_EVERY = 10
+"""Asking the other workers waits for the step under way, so that the next cannot overlap it."""
 
 
 class StopOnSignals(Periodic):
@@ -24,7 +28,8 @@ class StopOnSignals(Periodic):
     """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
-        super().__init__(every=1)
+        overlaps = keras.backend.backend() == "jax" and worker_of(strategy)[1] > 1
+        super().__init__(every=JAX_WORKERS_ASK_EVERY if overlaps else 1)
         self._strategy = strategy
         self.received, self._handlers = 0, dict[int, Any]()
 

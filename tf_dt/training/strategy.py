@@ -5,41 +5,61 @@ import functools
 import json
 import os
 from collections.abc import Iterator
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tf_dt.errors import InputError, LostWorker, unknown
+from tf_dt.runtime.gpu_memory import JAX_PREALLOCATES, TENSORFLOW_GROWS
+from tf_dt.runtime.ports import require_open_port
+from tf_dt.runtime.workers import from_each_worker as from_each_worker
+from tf_dt.runtime.workers import remote_hosts
+from tf_dt.runtime.workers import worker_of as worker_of
 
 Kind: TypeAlias = Literal["auto", "one", "gpu", "mirrored", "multi_worker", "tpu"]
 
 
-def get_strategy(kind: str = "auto") -> tf.distribute.Strategy:
+def get_strategy(
+    kind: str = "auto", *, tpu: str | None = None, open_port: bool = False
+) -> tf.distribute.Strategy:
     """The strategy to build and compile a model under. Call it before any other TensorFlow work.
+
+    The process then takes GPU memory as it needs it, so that others can share the GPU.
 
     Args:
         kind: `one` device, whichever is best; one `gpu`; `mirrored` over this machine's GPUs;
-            `multi_worker`, over the cluster in `TF_CONFIG`; or this machine's `tpu`. `auto` takes
-            the cluster if there is one, and else all GPUs. It never looks for TensorFlow's TPU.
+            `multi_worker`, over the cluster in `TF_CONFIG`; or a `tpu`. `auto` takes the TPU if
+            one is named, else the cluster if there is one, and else all GPUs.
+        tpu: The name or `grpc://` address of a TPU pod. The default is this machine's TPU.
+        open_port: Allow the port that a cluster or a pod needs. It has no authentication.
 
     Raises:
         InputError: The devices are not there.
     """
     if kind not in get_args(Kind):
         raise unknown("strategy", kind, get_args(Kind))
+    if tpu is not None and kind not in ("auto", "tpu"):
+        raise InputError(f"The TPU '{tpu}' was named, but the strategy '{kind}' would not use it.")
+    if tpu is not None:
+        kind = "tpu"
+    elif kind == "auto" and not tf.distribute.has_strategy() and len(_cluster()) > 1:
+        kind = "multi_worker"
+    if kind == "multi_worker":
+        if not _cluster():
+            raise InputError("The strategy 'multi_worker' needs a cluster of workers in TF_CONFIG.")
+        require_open_port("A worker of the cluster in TF_CONFIG", open_port)
     if keras.backend.backend() == "jax":
-        _spread_jax(kind)
+        _spread_jax(kind, tpu)
         return tf.distribute.get_strategy()
-    gpus = len(tf.config.get_visible_devices("GPU"))
-    if kind == "auto" and not tf.distribute.has_strategy():
-        kind = "multi_worker" if _cluster_size() > 1 else "mirrored" if gpus > 1 else "one"
+    gpus = _growing_gpus()
     if kind == "multi_worker":
         return _multi_worker()
     if kind == "tpu":
-        return _tpu()
-    if kind == "mirrored":
+        if tpu not in (None, "local"):
+            require_open_port("The process that drives a TPU pod", open_port)
+        return _tpu(tpu or "local")
+    if kind == "mirrored" or (kind == "auto" and gpus > 1 and not tf.distribute.has_strategy()):
         devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
         if gpus or len(devices) > 1:
             return tf.distribute.MirroredStrategy([device.name for device in devices])
@@ -48,28 +68,29 @@ def get_strategy(kind: str = "auto") -> tf.distribute.Strategy:
     return tf.distribute.get_strategy()
 
 
-def worker_of(strategy: tf.distribute.Strategy) -> tuple[int, int]:
-    """This process's number, which is 0 for the chief, and the count of all."""
-    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-        return 0, 1
-    resolver = strategy.cluster_resolver
-    jobs = resolver.cluster_spec().as_dict()
-    chiefs, workers = (len(jobs.get(job, ())) for job in ("chief", "worker"))
-    return (resolver.task_id or 0) + chiefs * (
-        resolver.task_type == "worker"
-    ), chiefs + workers or 1
+def describe_devices(strategy: tf.distribute.Strategy) -> str:
+    """Such as `the CPU`, `1 GPU (Tesla T4)` or `16 GPUs (NVIDIA H100) on 2 workers`."""
+    if keras.backend.backend() == "jax":
+        import jax
 
-
-def from_each_worker(strategy: tf.distribute.Strategy, value: int) -> np.ndarray:
-    """What every worker passed. All must call it at the same point."""
-    number, workers = worker_of(strategy)
-    if workers == 1:
-        return np.array([value])
-    local = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant(value * (np.arange(workers) == number), tf.int64)
-    )
-    devices = strategy.num_replicas_in_sync // workers
-    return strategy.reduce("SUM", local, axis=None).numpy() // devices
+        distribution, first = keras.distribution.distribution(), jax.local_devices()[0]
+        count = distribution.device_mesh.devices.size if distribution else 1
+        kind, name = first.platform.upper(), first.device_kind
+    else:
+        count, gpus = strategy.num_replicas_in_sync, tf.config.get_visible_devices("GPU")
+        kind, name = "GPU" if gpus else "CPU", ""
+        if isinstance(strategy, tf.distribute.TPUStrategy):
+            kind = "TPU"
+        elif gpus:
+            name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "")
+    words = f"{count} {kind}{'s' * (count > 1)}"
+    if kind == "CPU":
+        words = "the CPU" if count == 1 else words
+    elif name:
+        words += f" ({name})"
+    if (workers := worker_of(strategy)[1]) > 1:
+        return f"{words} on {workers} workers"
+    return f"{words} on {hosts} hosts" if (hosts := remote_hosts(strategy)) > 1 else words
 
 
 @contextlib.contextmanager
@@ -83,23 +104,36 @@ def noticing_lost_workers() -> Iterator[None]:
         errors.DeadlineExceededError,
         errors.UnavailableError,
     ) as error:
-        if _cluster_size() < 2:
+        if len(_cluster()) < 2:
             raise
         raise LostWorker("Lost touch with another worker. The checkpoints are intact.") from error
 
 
-def _cluster_size() -> int:
+def _tf_config() -> Any:
+    return json.loads(os.environ.get("TF_CONFIG") or "{}")
+
+
+def _cluster() -> list[str]:
+    """The address of each worker in `TF_CONFIG`, with the chief's first."""
     try:
-        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        return sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
+        jobs = _tf_config().get("cluster", {})
+        return [*jobs.get("chief", ()), *jobs.get("worker", ())]
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"TF_CONFIG is not the JSON of a cluster: {error}") from None
 
 
+def _growing_gpus() -> int:
+    gpus = tf.config.get_visible_devices("GPU")
+    if TENSORFLOW_GROWS not in os.environ:
+        # It is refused if TensorFlow has started, or if the user has set a limit.
+        with contextlib.suppress(RuntimeError, ValueError):
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
+    return len(gpus)
+
+
 @functools.cache  # A process joins its cluster once.
 def _multi_worker() -> tf.distribute.Strategy:
-    if not _cluster_size():
-        raise InputError("The strategy 'multi_worker' needs a cluster of workers in TF_CONFIG.")
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
     except (RuntimeError, ValueError, tf.errors.UnknownError) as error:
@@ -107,30 +141,78 @@ def _multi_worker() -> tf.distribute.Strategy:
 
 
 @functools.cache  # Initialising the TPU again would wipe its memory.
-def _tpu() -> tf.distribute.Strategy:
+def _tpu(name: str) -> tf.distribute.Strategy:
     try:
-        # The sampler runs in this process, so the TPU must be attached to this machine.
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="local")
-        tf.config.experimental_connect_to_cluster(resolver)
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=name)
+        # With a pod's first host as the default device, logs and exports would be written there.
+        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
-    except (RuntimeError, ValueError, tf.errors.OpError) as error:
-        raise InputError(
+    except (ImportError, OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
+        problem = (
             "TensorFlow finds no TPU on this machine. It needs the tensorflow-tpu package; on "
-            f"Colab, set KERAS_BACKEND=jax instead. ({str(error).splitlines()[0]})"
-        ) from error
+            "Colab, set KERAS_BACKEND=jax instead."
+            if name == "local"
+            else f"TensorFlow cannot connect to the TPU '{name}'."
+        )
+        raise InputError(f"{problem} ({str(error).partition(chr(10))[0]})") from error
 
 
-def _spread_jax(kind: str) -> None:
+def _spread_jax(kind: str, tpu: str | None) -> None:
     """Splits each batch over JAX's devices, for all models made from now on."""
     import jax
 
-    platform, count = jax.default_backend(), jax.device_count()
-    if kind == "multi_worker" or _cluster_size() > 1:
-        raise InputError("Training on several machines needs KERAS_BACKEND=tensorflow.")
+    if tpu not in (None, "local"):
+        raise InputError(
+            "JAX does not connect to a pod by name. Run the same command on each of the pod's "
+            "hosts, with `--strategy tpu` and no name."
+        )
+    if kind == "multi_worker" and not jax.distributed.is_initialized():
+        _join_jax_cluster()
+    with _jax_not_preallocating():
+        platform, count = jax.default_backend(), jax.device_count()
     alone_on_a_cpu = (platform, count) == ("cpu", 1)
     if (kind in ("gpu", "tpu") and platform != kind) or (kind == "mirrored" and alone_on_a_cpu):
         raise InputError(f"The strategy '{kind}' cannot run: JAX sees only {jax.devices()}.")
-    tf.config.set_visible_devices([], "GPU")  # TensorFlow only feeds it, and needs no GPU memory.
     spread = count > 1 and kind not in ("one", "gpu")
+    if jax.process_count() > 1 and not spread:
+        raise InputError(f"The strategy '{kind}' cannot run on {jax.process_count()} processes.")
+    tf.config.set_visible_devices([], "GPU")  # TensorFlow only feeds it, and needs no GPU memory.
     keras.distribution.set_distribution(keras.distribution.DataParallel() if spread else None)
+
+
+def _join_jax_cluster() -> None:
+    import jax
+
+    addresses, config = _cluster(), _tf_config()
+    # That service would swallow SIGTERM, on which `StopOnSignals` saves.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        task = config["task"]
+        chiefs = len(config["cluster"].get("chief", ()))
+        number = int(task["index"]) + {"chief": 0, "worker": chiefs}[task["type"]]
+        jax.distributed.initialize(
+            addresses[0],
+            len(addresses),
+            number,
+            cluster_detection_method="deactivate",  # It would ask a cloud's metadata server.
+            coordinator_bind_address=addresses[0] if _on_loopback(addresses[0]) else None,
+        )
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot join the cluster in TF_CONFIG: {error!r}") from error
+
+
+def _on_loopback(address: str) -> bool:
+    return address.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]")
+
+
+@contextlib.contextmanager
+def _jax_not_preallocating() -> Iterator[None]:
+    """JAX reads the variable once, when it first looks for devices."""
+    chosen = JAX_PREALLOCATES in os.environ
+    os.environ.setdefault(JAX_PREALLOCATES, "false")
+    try:
+        yield
+    finally:
+        if not chosen:
+            del os.environ[JAX_PREALLOCATES]

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 from tf_dt.errors import InputError
+from tf_dt.runtime.ports import require_free, require_open_port
 from tf_dt.training.checkpoints import KEPT
 from tf_dt.training.online.exploration import OnlineSettings
 from tf_dt.training.online.reverb_replay import LEARNER, PUBLISH_EVERY, WINDOWS, import_reverb
@@ -17,8 +18,12 @@ CHECKPOINT_SECONDS = 600
 log = logging.getLogger(__name__)
 
 
-def serve(settings: OnlineSettings, batch_size: int, port: int, folder: Path) -> None:
+def serve(
+    settings: OnlineSettings, batch_size: int, port: int, folder: Path, open_port: bool = False
+) -> None:
     """Runs until Ctrl-C or SIGTERM. It saves its tables in `folder`, and resumes from there."""
+    require_open_port("Reverb's server", open_port)
+    require_free(port)
     reverb = import_reverb()
     uniform, oldest = reverb.selectors.Uniform, reverb.selectors.Fifo
     ratio = batch_size / settings.update_period
