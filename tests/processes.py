@@ -49,6 +49,16 @@ def assert_ends(process, status=0, seconds=900):
     assert process.wait(seconds) == status, process.log.read_text()[-4000:]
 
 
+def assert_all_end(processes, status=0, seconds=900):
+    """One that fails is reported at once, since the others would wait for it."""
+    deadline = time.monotonic() + seconds
+    while None in (found := [process.poll() for process in processes]):
+        if set(found) - {None, status} or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    assert set(found) == {status}, "\n".join(p.log.read_text()[-3000:] for p in processes)
+
+
 def wait_for(condition, process, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -1,5 +1,10 @@
-"""Trains each family for 10 steps in one set-up: `python -m ... SET_UP OUT.npz CASE...`."""
+"""Trains for 10 steps in one set-up: `python -m ... STRATEGY OUT.npz CASE[+OPTION...]...`.
 
+The options are `micro` for micro-batches and long executions, `global` for windows that hold the
+whole batch on every worker, and `weighted` for sample weights.
+"""
+
+import os
 import sys
 
 import keras
@@ -8,7 +13,9 @@ import tensorflow as tf
 
 import tf_dt
 from tests.builders import tiny_preset
-from tf_dt.training.strategy import worker_of
+from tests.training import pod
+from tf_dt.training.feeding import training_batches
+from tf_dt.training.strategy import describe_devices
 
 NO_DROPOUT = {"dropout": 0, "embedding_dropout": 0, "attention_dropout": 0}
 OPTIMIZERS = {
@@ -35,7 +42,10 @@ CASES = {
 
 
 def train(case, strategy, **options):
-    preset, kind, optimizer, settings = CASES[case]
+    name, *extras = case.split("+")
+    preset, kind, optimizer, settings = CASES[name]
+    if "micro" in extras:
+        options = {"accumulation": 2, "steps_per_execution": 5}
     keras.utils.set_random_seed(0)
     with strategy.scope():
         model, episodes = tiny_preset(preset, kind, **settings)
@@ -47,14 +57,18 @@ def train(case, strategy, **options):
         model.compile(OPTIMIZERS[optimizer](), **options)
     start = model.get_weights()
     # The episodes are so short that most windows are padded, each by a different amount.
-    windows = episodes.windows(model.window_spec, 8, worker=worker_of(strategy))
-    spread_out = strategy.experimental_distribute_dataset(windows).element_spec
-    assert all(
-        x.shape.is_fully_defined() for x in tf.nest.flatten(spread_out, expand_composites=True)
-    )
-    logs = model.fit(
-        windows, steps_per_epoch=10, validation_data=windows.take(2), verbose=0
-    ).history
+    whole = batches = episodes.windows(model.window_spec, 8)
+    if "global" not in extras:
+        batches = training_batches(
+            episodes, model.window_spec, 8, None, strategy, seed=0, start=0, memory_budget=2**30
+        )
+    if "weighted" in extras:
+        batches = batches.map(lambda window: (window, None, 1 + tf.abs(window["reward"][:, -1])))
+    # With `global`, a second fit must draw the same new batches in every set-up.
+    for steps in (5, 5) if "global" in extras else (10,):
+        logs = model.fit(
+            batches, steps_per_epoch=steps, validation_data=whole.take(2), verbose=0
+        ).history
     assert model.optimizer.iterations.numpy() == 10
     # A key's bias has no true gradient, and an adaptive optimizer scales up its rounding noise.
     noise = [block.key.bias for block in model.transformer.blocks] if preset == "dt" else []
@@ -68,17 +82,16 @@ def train(case, strategy, **options):
 
 
 if __name__ == "__main__":
-    set_up, out, *cases = sys.argv[1:]
-    kind, *extras = set_up.split("+")
+    kind, out, *cases = sys.argv[1:]
     if kind == "mirrored" and keras.backend.backend() == "tensorflow":
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
-    strategy, results = tf_dt.get_strategy(kind), {}
-    options = {"accumulation": 2, "steps_per_execution": 5} if extras else {}
+    if kind == "tpu":
+        pod.stand_in_for_tpus()
+    strategy = tf_dt.get_strategy(kind, tpu=os.environ.get("POD"), open_port=True)
+    results = {"devices": describe_devices(strategy)}
     for case in cases:
-        model, measured = train(case, strategy, **options)
-        assert model.replica_count() == (1 if kind == "one" else 2)
-        results |= measured
+        results |= train(case, strategy)[1]
     np.savez(out, **results)

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 import tf_dt
 from tests.builders import tiny_preset
-from tests.processes import assert_ends, running, worker_environments
+from tests.processes import assert_all_end, free_port, running, worker_environments
 from tests.training.replica_cases import CASES, train
 from tf_dt import InputError
 
 FAMILIES = [case for case in CASES if case not in ("dt_adamw", "dt_muon", "double_dqn")]
-IN_PARTS = ["dt", "multi_game_dt", "cql"]
-JAX = {"KERAS_BACKEND": "jax", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+MICRO_BATCHES = ["dt+micro", "multi_game_dt+micro", "cql+micro"]
+JAX = {"KERAS_BACKEND": "jax"}
+TWO_JAX_DEVICES = JAX | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
 
 
 @functools.cache
@@ -26,61 +27,71 @@ def on_one_device(case):
 
 def assert_agrees(results, cases):
     for case in cases:
-        expected = on_one_device(case)
-        assert np.abs(expected[f"{case}/moves"]).max() > 1e-3
+        plain = case.replace("+micro", "")
+        expected = on_one_device(plain)
+        assert np.abs(expected[f"{plain}/moves"]).max() > 1e-3
         for key, values in expected.items():
-            rtol = 0 if key.endswith("moves") else 1e-4
-            np.testing.assert_allclose(results[key], values, rtol=rtol, atol=1e-5, err_msg=key)
+            rtol, found = 0 if key.endswith("moves") else 1e-4, results[key.replace(plain, case, 1)]
+            np.testing.assert_allclose(found, values, rtol=rtol, atol=1e-5, err_msg=key)
 
 
-def check(folder, set_up, cases, environments=({},)):
+def check(folder, kind, devices, cases, environments=({},)):
     with contextlib.ExitStack() as stack:
         processes = [
             stack.enter_context(
                 running(
                     folder / f"{n}.log",
-                    *("tests.training.replica_cases", set_up, folder / f"{n}.npz", *cases),
+                    *("tests.training.replica_cases", kind, folder / f"{n}.npz", *cases),
                     **environment,
                 )
             )
             for n, environment in enumerate(environments)
         ]
-        for n, process in enumerate(processes):
-            assert_ends(process)
-            assert_agrees(np.load(folder / f"{n}.npz"), cases)
+        assert_all_end(processes)
+    for n in range(len(processes)):
+        results = np.load(folder / f"{n}.npz")
+        assert results["devices"] == devices
+        assert_agrees(results, cases)
 
 
-def test_two_replicas_clip_and_contrast_as_one(tmp_path):
-    check(tmp_path, "mirrored", ["dt", "cpc"])
+def few_and_all(few, everything):
+    cases = [
+        pytest.param(few, id="few", marks=pytest.mark.slow),
+        pytest.param(everything, id="all", marks=pytest.mark.release),
+    ]
+    return pytest.mark.parametrize("cases", cases)
 
 
-def test_a_batch_in_parts_gives_the_update_of_the_whole():
+def test_micro_batches_give_the_update_of_the_whole():
     assert_agrees(train("dt", tf_dt.get_strategy(), accumulation=4)[1], ["dt"])
 
 
-@pytest.mark.slow
-def test_every_family_on_two_replicas(tmp_path):
-    check(tmp_path, "mirrored", list(CASES))
+@few_and_all(["dt+micro", "cpc", "cql+global+weighted"], [*CASES, *MICRO_BATCHES])
+def test_two_replicas(tmp_path, cases):
+    check(tmp_path, "mirrored", "2 CPUs", cases)
 
 
-@pytest.mark.slow
-def test_every_family_on_two_workers(tmp_path):
-    check(tmp_path, "multi_worker", FAMILIES, worker_environments())
+@few_and_all(["dt", "cql+global+weighted"], FAMILIES)
+def test_two_workers(tmp_path, cases):
+    check(tmp_path, "multi_worker", "2 CPUs on 2 workers", cases, worker_environments())
 
 
-@pytest.mark.slow
-def test_accumulation_and_long_executions_on_two_replicas(tmp_path):
-    check(tmp_path, "mirrored+parts", IN_PARTS)
+@few_and_all(["dt+micro"], [*FAMILIES, *MICRO_BATCHES])
+def test_two_jax_devices(tmp_path, cases):
+    check(tmp_path, "mirrored", "2 CPUs", cases, [TWO_JAX_DEVICES])
 
 
-@pytest.mark.slow
-def test_jax_on_two_devices(tmp_path):
-    check(tmp_path, "mirrored", FAMILIES, [JAX])
+@few_and_all(["dt", "cql+global+weighted"], FAMILIES)
+def test_two_jax_processes(tmp_path, cases):
+    cluster = [JAX | worker for worker in worker_environments()]
+    check(tmp_path, "auto", "2 CPUs on 2 workers", cases, cluster)
 
 
-@pytest.mark.slow
-def test_jax_with_accumulation(tmp_path):
-    check(tmp_path, "mirrored+parts", IN_PARTS, [JAX])
+@few_and_all(["cql", "cql+global+weighted"], ["dt", "multi_game_dt"])
+def test_the_hosts_of_a_pod_make_their_own_rows(tmp_path, cases):
+    hosts = ",".join(f"127.0.0.1:{free_port()}" for _ in range(2))
+    with running(tmp_path / "hosts.log", "tests.training.pod", hosts):
+        check(tmp_path, "tpu", "2 TPUs on 2 hosts", cases, [{"POD": hosts}])
 
 
 def test_what_cannot_be_divided_is_refused():
@@ -88,7 +99,7 @@ def test_what_cannot_be_divided_is_refused():
     model.compile("sgd", accumulation=3)
     with pytest.raises(InputError, match="batch of 8 does not divide"):
         model.fit(episodes.windows(model.window_spec, 8), steps_per_epoch=1)
-    with pytest.raises(InputError, match="cannot be taken in parts"):
+    with pytest.raises(InputError, match="whole batch"):
         tiny_preset("cpc", "discrete")[0].compile("sgd", accumulation=2)
     with tf.distribute.OneDeviceStrategy("CPU:0").scope():
         model, _ = tiny_preset("dqn", "discrete")

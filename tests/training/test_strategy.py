@@ -1,3 +1,5 @@
+import json
+import os
 from unittest import mock
 
 import pytest
@@ -28,7 +30,7 @@ def test_a_tpu_is_set_up_once_and_only_when_asked_for(fake_tpu):
     resolver, call = fake_tpu.resolver.return_value, mock.call
     assert fake_tpu.mock_calls == [
         call.resolver(tpu="local"),
-        call.connect(resolver),
+        call.connect(resolver, make_master_device_default=False),
         call.initialize(resolver),
         call.strategy(resolver),
     ]
@@ -62,3 +64,36 @@ def test_devices_that_are_not_there_are_an_error(kind, cluster, message, monkeyp
     monkeypatch.setenv("TF_CONFIG", cluster)
     with pytest.raises(InputError, match=message):
         tf_dt.get_strategy(kind)
+
+
+def test_a_pod_is_resolved_by_its_name_once_a_port_may_open(fake_tpu):
+    with pytest.raises(InputError, match="--open-port"):
+        tf_dt.get_strategy(tpu="my-pod")
+    with pytest.raises(InputError, match="'mirrored' would not use it"):
+        tf_dt.get_strategy("mirrored", tpu="my-pod", open_port=True)
+    assert not fake_tpu.mock_calls
+    assert tf_dt.get_strategy(tpu="my-pod", open_port=True) is fake_tpu.strategy.return_value
+    fake_tpu.resolver.assert_called_once_with(tpu="my-pod")
+
+
+@pytest.mark.parametrize("kind", ["auto", "multi_worker"])
+def test_a_cluster_opens_no_port_unasked(kind, monkeypatch):
+    cluster = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster}))
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", started := mock.Mock())
+    with pytest.raises(InputError, match=r"no authentication.*--open-port"):
+        tf_dt.get_strategy(kind)
+    assert not started.called
+
+
+def test_a_gpu_is_named_and_its_memory_is_shared(monkeypatch):
+    monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH", raising=False)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    assert strategy.describe_devices(tf_dt.get_strategy()) == "the CPU"
+    calls, environment = mock.Mock(), dict(os.environ)
+    calls.get_device_details.return_value = {"device_name": "Tesla T4"}
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["gpu"])
+    monkeypatch.setattr(tf.config, "experimental", calls)
+    assert strategy.describe_devices(tf_dt.get_strategy()) == "1 GPU (Tesla T4)"
+    calls.set_memory_growth.assert_called_once_with("gpu", True)
+    assert os.environ == environment

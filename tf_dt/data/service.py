@@ -69,7 +69,6 @@ def serve(
 
 def register(address: str, name: str, windows: Callable[[], tf.data.Dataset]) -> None:
     """Sends the graph of `windows()`. Each input worker draws a pass of its own from it."""
-    _connect(address).close()
     with passes.numbered_by(passes.random):
         dataset = windows()
     options = tf.data.Options()
@@ -82,7 +81,6 @@ def register(address: str, name: str, windows: Callable[[], tf.data.Dataset]) ->
 
 def read(address: str, name: str) -> tf.data.Dataset:
     """The batches of a registered graph. Readers share them, so no two get the same one."""
-    _connect(address).close()
     dataset = service.from_dataset_id(
         service.ShardingPolicy.OFF,
         f"grpc://{address}",
@@ -94,7 +92,7 @@ def read(address: str, name: str) -> tf.data.Dataset:
     return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
 
 
-def _connect(address: str) -> socket.socket:
+def connect(address: str) -> socket.socket:
     """TensorFlow would try a wrong address for an hour, and say nothing."""
     host, _, port = address.rpartition(":")
     try:
@@ -107,7 +105,7 @@ def _connect(address: str) -> socket.socket:
 
 
 def _refuse_unreachable_name(dispatcher: str, host: str) -> None:
-    with _connect(dispatcher) as connection:
+    with connect(dispatcher) as connection:
         own = connection.getsockname()[0]
     if host == "127.0.0.1" and own not in ("127.0.0.1", "::1"):
         raise InputError(

@@ -80,6 +80,7 @@ def _register(
     service: str, strategy: tf.distribute.Strategy, windows: Callable[[], tf.data.Dataset]
 ) -> str:
     """The chief sends the graph, under a new name that all workers then know."""
+    data_service.connect(service).close()
     name = f"tf_dt_{from_each_worker(strategy, secrets.randbits(48))[0]:012x}"
     if worker_of(strategy)[0] == 0:
         data_service.register(service, name, windows)

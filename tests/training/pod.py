@@ -1,0 +1,34 @@
+"""A stand-in for a TPU pod: `python -m ... HOST:PORT,HOST:PORT` serves its hosts, which have CPUs.
+
+Only what needs a real TPU is replaced. The connection and the remote execution are TensorFlow's.
+"""
+
+import sys
+
+import tensorflow as tf
+
+
+def cluster(name):
+    return tf.train.ClusterSpec({"worker": name.split(",")})
+
+
+def stand_in_for_tpus():
+    resolvers = tf.distribute.cluster_resolver
+
+    def resolver(tpu):
+        master = tpu.split(",")[0]
+        return resolvers.SimpleClusterResolver(cluster(tpu), master=master, rpc_layer="grpc")
+
+    class OnEachHost(tf.distribute.MirroredStrategy):
+        def __init__(self, resolver):
+            hosts = range(resolver.cluster_spec().num_tasks("worker"))
+            super().__init__([f"/job:worker/replica:0/task:{n}/device:CPU:0" for n in hosts])
+
+    resolvers.TPUClusterResolver, tf.distribute.TPUStrategy = resolver, OnEachHost
+    tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
+
+
+if __name__ == "__main__":
+    hosts = cluster(sys.argv[1])
+    servers = [tf.distribute.Server(hosts, "worker", n) for n in hosts.task_indices("worker")]
+    servers[0].join()
