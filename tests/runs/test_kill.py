@@ -7,28 +7,36 @@ import time
 import numpy as np
 import pytest
 
-from tests.processes import assert_ends, running, wait_for, worker_environments
+import tf_dt
+from tests.processes import (
+    assert_all_end,
+    assert_ends,
+    free_port,
+    running,
+    wait_for,
+    worker_environments,
+)
 from tf_dt.runs.folder import Run
 
-pytestmark = pytest.mark.slow
-
-STEPS = 1200
-CONFIG = f"""
+CONFIG = """
 preset = "dt"
-data = {{ sources = ["data.npz"], memory_budget = "100kB", validation_fraction = 0.1 }}
-model = {{ width = 8, layers = 1, context = 3, precision = "float32" }}
-training = {{ steps = {STEPS}, batch_size = 8, checkpoint_every = 10, validation_batches = 1 }}
+data = { sources = ["data.npz"], memory_budget = "100kB", validation_fraction = 0.1 }
+model = { width = 8, layers = 1, context = 3, precision = "float32" }
+training = { steps = 600, batch_size = 8, checkpoint_every = 10, validation_batches = 1 }
 """
+IN_MEMORY = ["--steps", 200, "--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
+JAX = {"KERAS_BACKEND": "jax"}
 
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
-    """A model with dropout, on data that streams."""
+    """A model with dropout, on data that streams. The actions follow from the observations."""
     folder, random = tmp_path_factory.mktemp("kill"), np.random.default_rng(0)
+    observations = random.normal(size=(6000, 4))
     np.savez(
         folder / "data.npz",
-        observations=random.normal(size=(6000, 4)).cumsum(axis=0),
-        actions=random.uniform(-1, 1, (6000, 2)),
+        observations=observations,
+        actions=np.tanh(observations[:, :2]),
         rewards=random.normal(size=6000),
         terminals=np.arange(6000) % 60 == 59,
     )
@@ -36,9 +44,21 @@ def config(tmp_path_factory):
     return folder / "run.toml"
 
 
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
 def training(config, run, *options, name="log", **environment):
     log = run.with_suffix(f".{name}")
     return running(log, "tf_dt", "train", config, "--out", run, *options, **environment)
+
+
+def worker(config, run, cluster, number, *options, **environment):
+    return training(
+        config, run, "--open-port", *options, name=number, **cluster[number], **environment
+    )
 
 
 def newest(run):
@@ -51,17 +71,27 @@ def assert_same_weights(run, other, **tolerance):
         np.testing.assert_allclose(ours, theirs, rtol=0, **tolerance)
 
 
-@pytest.fixture(scope="module")
-def unbroken(config):
-    with training(config, config.parent / "unbroken") as process:
-        assert_ends(process)
-    return config.parent / "unbroken"
+def assert_both_stop(workers, run):
+    workers[1].terminate()
+    assert_all_end(workers, 128 + signal.SIGTERM)
+    assert all(f"saved at step {newest(run):,}." in x.log.read_text() for x in workers)
 
 
-def test_twenty_kills_and_two_polite_stops(config, unbroken, tmp_path):
-    run, random = tmp_path / "run", np.random.default_rng(0)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with training(config, run, "--set", "training.checkpoint_every=1000000") as process:
+@pytest.mark.parametrize(
+    ("stops", "kills"),
+    [
+        pytest.param([signal.SIGINT], 5, marks=pytest.mark.slow, id="five"),
+        pytest.param([signal.SIGINT, signal.SIGTERM], 20, marks=pytest.mark.release, id="twenty"),
+    ],
+)
+def test_kills_and_polite_stops(config, tmp_path, stops, kills):
+    run, random, steps = tmp_path / "run", np.random.default_rng(0), 300 * len(stops) + 30 * kills
+
+    def start(*options):
+        return training(config, run, "--steps", steps, *options)
+
+    for number in stops:
+        with start("--set", "training.checkpoint_every=1000000") as process:
             logged = set(run.glob("tensorboard/*"))
             wait_for(
                 lambda old=logged: any(
@@ -73,72 +103,127 @@ def test_twenty_kills_and_two_polite_stops(config, unbroken, tmp_path):
             assert_ends(process, 128 + number)
         assert f"saved at step {newest(run):,}." in process.log.read_text()
 
+    def being_saved():
+        return set(run.glob("checkpoints/.*.partial-*"))
+
     torn = 0
-    for kill in range(18):
-        with training(config, run) as process:
+    for kill in range(kills - 2):
+        with start() as process:
             wait_for(lambda last=newest(run): newest(run) > last, process)  # noqa: B008
             if kill % 2:
                 time.sleep(random.uniform(0, 0.1))
             else:
-                stale = set(run.glob("checkpoints/.partial-*"))
-                wait_for(lambda old=stale: set(run.glob("checkpoints/.partial-*")) - old, process)
-        torn += any(run.glob("checkpoints/.partial-*"))
-    assert torn >= 3, "Too few kills landed inside a save."
-    for being_written in (".partial-model.keras", ".policy.partial-*"):
-        with training(config, run) as process:
+                wait_for(lambda old=being_saved(): being_saved() - old, process)  # noqa: B008
+        torn += bool(being_saved())
+    assert torn >= kills / 7, "Too few kills landed inside a save."
+    for being_written in (".model.keras.partial-*", ".policy.partial-*"):
+        with start() as process:
             wait_for(lambda name=being_written: any(run.glob(name)), process)
         assert not Run.at(run).is_finished
 
-    with training(config, run) as process:
-        assert_ends(process)
-    assert_same_weights(run, unbroken)
+    for folder in (run, tmp_path / "unbroken"):
+        tf_dt.train(config, folder, training={"steps": steps})
+    assert_same_weights(run, tmp_path / "unbroken")
     assert not list(run.glob("**/.*partial*"))
 
 
-def test_two_workers_survive_the_loss_of_either(config, tmp_path):
-    cluster = worker_environments()
-    options = ["--steps", 300, "--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
-    with training(config, tmp_path / "alone", *options) as process:
-        assert_ends(process)
+@pytest.mark.parametrize(
+    "losses",
+    [
+        pytest.param([(0, 50)], marks=pytest.mark.slow, id="the_chief"),
+        pytest.param([(1, 50), (0, 120)], marks=pytest.mark.release, id="either"),
+    ],
+)
+def test_two_workers_survive_a_loss(config, tmp_path, stack, losses):
+    run, cluster = tmp_path / "run", worker_environments()
 
-    run = tmp_path / "run"
-    with contextlib.ExitStack() as stack:
+    def start(number):
+        return stack.enter_context(worker(config, run, cluster, number, *IN_MEMORY))
 
-        def start(n):
-            return stack.enter_context(training(config, run, *options, name=n, **cluster[n]))
-
-        workers = [start(0), start(1)]
-        for lost, step in [(1, 50), (0, 150)]:
-            wait_for(lambda step=step: newest(run) >= step, workers[0])
-            workers[lost].kill()
-            workers[lost].wait()
-            workers[lost] = start(lost)
-        for worker in workers:
-            assert_ends(worker)
-    assert all("Resuming from step" in worker.log.read_text() for worker in workers)
+    workers = [start(0), start(1)]
+    for lost, step in losses:
+        wait_for(lambda step=step: newest(run) >= step, workers[0])
+        workers[lost].kill()
+        workers[lost].wait()
+        workers[lost] = start(lost)
+    assert_all_end(workers)
+    assert all("Resuming from step" in x.log.read_text() for x in workers)
     assert len(list(run.glob("checkpoints/*"))) == 2
+    alone = {"training": {"steps": 200}, "data": {"memory_budget": "1GB"}}
+    tf_dt.train(config, tmp_path / "alone", optimizer={"name": "sgd"}, **alone)
     assert_same_weights(run, tmp_path / "alone", atol=1e-5)
 
 
-def test_sigterm_to_one_streaming_worker_stops_both_at_a_checkpoint(config, tmp_path):
-    run, cluster = tmp_path / "run", worker_environments()
-    with (
-        training(config, run, name=0, **cluster[0]) as chief,
-        training(config, run, name=1, **cluster[1]) as other,
-    ):
-        wait_for(lambda: newest(run), chief)
-        other.terminate()
-        for worker in (chief, other):
-            assert_ends(worker, 128 + signal.SIGTERM)
-            assert f"saved at step {newest(run):,}." in worker.log.read_text()
+@pytest.mark.release
+def test_two_streaming_workers_stop_together_and_resume_exactly(config, tmp_path, stack):
+    def start(run):
+        cluster = worker_environments()
+        return [stack.enter_context(worker(config, run, cluster, n)) for n in range(2)]
 
-
-def test_a_run_on_jax_exports_and_resumes_on_jax(config, tmp_path):
-    run = tmp_path / "run"
-    with training(config, run, KERAS_BACKEND="jax") as process:
-        wait_for(lambda: newest(run) >= 100, process)
+    workers = start(run := tmp_path / "run")
+    wait_for(lambda: newest(run), workers[0])
+    assert_both_stop(workers, run)
     for folder in (run, tmp_path / "unbroken"):
-        with training(config, folder, KERAS_BACKEND="jax") as process:
+        assert_all_end(start(folder))
+    assert_same_weights(run, tmp_path / "unbroken")
+
+
+@pytest.mark.slow
+def test_two_workers_on_a_service_outlive_an_input_worker_and_learn(config, tmp_path, stack):
+    run, cluster, port = tmp_path / "run", worker_environments(), free_port()
+
+    def serving(name, *options):
+        command = "tf_dt", "data-service", "--open-port", *options
+        process = stack.enter_context(running(tmp_path / name, *command))
+        wait_for(lambda: "Serving" in process.log.read_text(), process)
+        return process
+
+    serving("first", "--port", port)
+    doomed = serving("second", "--join", f"127.0.0.1:{port}")
+    options = ["--set", f"data.service=127.0.0.1:{port}", "--set", "optimizer.learning_rate=0.01"]
+    workers = [stack.enter_context(worker(config, run, cluster, n, *options)) for n in range(2)]
+    wait_for(lambda: newest(run) >= 100, workers[0])
+    doomed.kill()
+    assert newest(run) < 400
+    assert_all_end(workers)
+    assert Run.at(run).is_finished
+    model = Run.at(run).load_model()
+    window = next(
+        iter(tf_dt.load_episodes(config.parent / "data.npz").windows(model.window_spec, 256))
+    )
+    valid, actions = window["valid"].numpy(), window["action"].numpy()
+    errors = (model(window)["action"].numpy() - actions)[valid]
+    assert np.mean(errors**2) < 0.1 * actions[valid].var()
+
+
+@pytest.mark.slow
+def test_two_jax_processes_stop_together_and_one_finishes_their_run(config, tmp_path, stack):
+    run, cluster = tmp_path / "run", worker_environments()
+    options = [*IN_MEMORY, "--steps", 400]
+    workers = [
+        stack.enter_context(worker(config, run, cluster, n, *options, **JAX)) for n in range(2)
+    ]
+    wait_for(lambda: newest(run) >= 20, workers[0])
+    assert_both_stop(workers, run)
+    for folder in (run, tmp_path / "alone"):
+        with training(config, folder, *options, **JAX) as process:
             assert_ends(process)
-    assert Run.at(run).is_finished and "Resuming" in run.with_suffix(".log").read_text()
+    assert "Resuming" in run.with_suffix(".log").read_text()
+    assert_same_weights(run, tmp_path / "alone", atol=1e-5)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_killed_run_on_jax_resumes_exactly_and_exports(config, tmp_path, stack, processes):
+    def start(run):
+        cluster = worker_environments() if processes > 1 else [{}]
+        started = (worker(config, run, cluster, n, **JAX) for n in range(processes))
+        return list(map(stack.enter_context, started))
+
+    workers = start(run := tmp_path / "run")
+    wait_for(lambda: newest(run) >= 100, workers[0])
+    stack.close()
+    for folder in (run, tmp_path / "unbroken"):
+        assert_all_end(start(folder))
+    assert Run.at(run).is_finished and "Resuming" in run.with_suffix(".0").read_text()
     assert_same_weights(run, tmp_path / "unbroken")

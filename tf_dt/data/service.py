@@ -4,7 +4,8 @@ import contextlib
 import logging
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.data.experimental import service
@@ -24,14 +25,21 @@ IDLE_JOB_MS = 10_000
 log = logging.getLogger(__name__)
 
 
-def serve(
+def serve(*arguments: Any, **options: Any) -> None:
+    """Keeps what `running` starts alive until the process is stopped."""
+    with running(*arguments, **options):
+        threading.Event().wait()
+
+
+@contextlib.contextmanager
+def running(
     port: int | None = None,
     workers: int = 1,
     join: str | None = None,
     host: str = "127.0.0.1",
     open_port: bool = False,
-) -> None:
-    """Runs a dispatcher and input workers, until the process is stopped.
+) -> Iterator[None]:
+    """Runs a dispatcher and input workers in this process.
 
     Args:
         port: The dispatcher's port. With `join`, the first worker's, and the others follow it.
@@ -64,7 +72,7 @@ def serve(
             "Train with --set data.service=%s",
             workers, "" if workers == 1 else "s", join or f"{host}:{port}",
         )  # fmt: skip
-        threading.Event().wait()
+        yield
 
 
 def register(address: str, name: str, windows: Callable[[], tf.data.Dataset]) -> None:

@@ -14,6 +14,8 @@ from tests.builders import counting_episodes
 from tests.manual.pages import ROOT, commands
 from tests.processes import assert_ends, free_port, running, wait_for
 from tf_dt import InputError, cli
+from tf_dt.training.online import reverb_server
+from tf_dt.training.online.exploration import OnlineSettings
 from tf_dt.training.online.reverb_actor import insert_episode
 from tf_dt.training.online.reverb_replay import WINDOWS
 
@@ -33,6 +35,11 @@ def test_without_reverb_the_message_has_the_command(tmp_path):
     online = {"environments": ["CartPole-v1"], "replay": "127.0.0.1:1"}
     with pytest.raises(InputError, match="make reverb"):
         tf_dt.train("dqn", tmp_path, online=online)
+
+
+def test_the_server_opens_no_port_unasked(tmp_path):
+    with pytest.raises(InputError, match=r"no authentication.*--open-port"):
+        reverb_server.serve(OnlineSettings(environments=["CartPole-v1"]), 8, free_port(), tmp_path)
 
 
 @needs_reverb
@@ -104,7 +111,6 @@ def test_a_server_two_actors_and_a_learner(tmp_path):
 def test_an_actor_plays_with_the_learners_newest_weights(tmp_path):
     import reverb
 
-    from tf_dt.training.online.exploration import OnlineSettings
     from tf_dt.training.online.reverb_replay import LEARNER, ReverbReplay
 
     def table(name, size):
