@@ -19,4 +19,6 @@ def test_real_files(name, shared):
             assert np.array_equal(rows["action"][: len(episode)], episode.action)
             for key, part in observation_items(episode.observation).items():
                 stored = observation_items(rows["observation"])[key][: len(part)]
-                assert np.array_equal(stored, np.array(getattr(part, "encoded", part), stored.dtype))
+                assert np.array_equal(
+                    stored, np.array(getattr(part, "encoded", part), stored.dtype)
+                )

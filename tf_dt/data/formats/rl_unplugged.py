@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tf_dt.data.formats import atari_logs, fields
-from tf_dt.data.source import Episode, Finding, Shard
+from tf_dt.data.formats import assembly, atari_logs
+from tf_dt.data.source import Item, Shard, Unused
 from tf_dt.envs.atari import games
 from tf_dt.errors import InputError
 from tf_dt.specs import Task
@@ -38,13 +38,13 @@ def open_file(
         "reward": Feature("clipped_rewards", (), "float32"),
         **{key: Feature(key, (), "float32") for key in ("discounts", "unclipped_rewards")},
     }
-    whole = {"discounts": step["discounts"]}
-    parser = Parser.of(step, whole, observation_keys, extras, list(whole))
+    step["is_terminal"] = step["discounts"]
+    parser = Parser.of(step, {}, observation_keys, extras)
     read = functools.partial(_read, name, parser, task)
     return [Shard(name, read, (name,), parser.records(name, "GZIP", task.legal_actions))]
 
 
-def _read(path: str, parser: "Parser", task: Task) -> Iterator[Episode | Finding]:
+def _read(path: str, parser: "Parser", task: Task) -> Iterator[Item]:
     import tensorflow as tf
 
     from tf_dt.data.formats import rlds_steps, tfrecords
@@ -58,9 +58,10 @@ def _read(path: str, parser: "Parser", task: Task) -> Iterator[Episode | Finding
                     "holds shuffled transitions, not episodes. Use RL Unplugged's "
                     "'atari_episodes_ordered' files or the TFDS set 'rlu_atari'."
                 )
-            fields.require(keys, *_KEYS)
-        (columns,) = parser.read(tf.constant([record]))
-        columns["is_terminal"] = columns["discounts"] == 0
-        yield from rlds_steps.read(functools.partial(rlds_steps.atari, task), columns, number)
+            assembly.require(keys, *_KEYS)
+            yield Unused(tuple(sorted(set(keys) - {feature.key for _, feature in parser.steps})))
+        batch = parser.read(tf.constant([record]), number)
+        batch.steps["is_terminal"] = ~batch.steps["is_terminal"]  # It was read from the discounts.
+        yield from rlds_steps.read(functools.partial(rlds_steps.atari, task), batch)
     if number is None:
         raise InputError("holds no episodes, and may be truncated.")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.formats import fields, rlds_steps, tfrecords
-from tf_dt.data.formats.rlds_parser import Columns, Parser
+from tf_dt.data.formats import rlds_steps, tfrecords
+from tf_dt.data.formats.rlds_parser import TASK, Batch, Parser
 from tf_dt.data.formats.tfds_features import Feature, Features
-from tf_dt.data.source import Episode, Finding
+from tf_dt.data.source import Item, Unused
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import flatten
 from tf_dt.specs import Task
@@ -26,7 +26,7 @@ def read(
     dataset: tf.data.Dataset,
     observation_keys: Sequence[str] | None = None,
     extras: Sequence[str] = (),
-) -> Iterator[Episode | Finding]:
+) -> Iterator[Item]:
     spec = dataset.element_spec
     if not isinstance(spec, Mapping) or "steps" not in spec:
         raise InputError(
@@ -37,34 +37,33 @@ def read(
         raise InputError("it repeats for ever. Pass it without `.repeat()`.")
     every_episode = functools.partial(_episodes, dataset, observation_keys, extras)
     convention = rlds_steps.Standard(Task("rlds"), lambda: (x for _, x in every_episode()))
-    for number, (parser, columns) in enumerate(every_episode()):
-        yield from rlds_steps.read(convention, columns, number)
+    for number, (parser, batch) in enumerate(every_episode()):
+        if number == 0:
+            yield Unused(parser.unused)
+        yield from rlds_steps.read(convention, batch)
 
 
 def _episodes(
     dataset: tf.data.Dataset, observation_keys: Sequence[str] | None, extras: Sequence[str]
-) -> Iterator[tuple[Parser, Columns]]:
-    """Shapes come from the first episode, since a data set need not declare them."""
-    parser = None
-    for episode in tfrecords.without_prefetch(dataset):
+) -> Iterator[tuple[Parser, Batch]]:
+    """Shapes come from the episodes themselves, since a data set need not declare them."""
+    for number, episode in enumerate(tfrecords.without_prefetch(dataset)):
         steps = _all_steps(episode["steps"])
         if not steps:
             continue
         others = flatten({key: x for key, x in episode.items() if key != "steps"})
         whole = {key: x[None] if isinstance(x, tf.Tensor) else None for key, x in others.items()}
-        if parser is None:
-            described = _features(steps, "steps/"), _features(whole, "")
-            parser = Parser.of(*described, observation_keys, extras, rlds_steps.EPISODE_FIELDS)
-        columns = parser.assemble({f"steps/{key}": x for key, x in steps.items()} | whole)
-        columns = {name: np.asarray(column) for name, column in columns.items()}
-        rows = {name: len(x) for name, x in columns.items() if name not in whole}
-        if len(set(rows.values())) > 1:
-            raise fields.unequal_lengths(rows)
-        yield parser, columns
+        described = _features(steps, "steps/"), _features(whole, "")
+        parser = Parser.of(*described, observation_keys, extras)
+        stored = {f"steps/{key}": x for key, x in steps.items()} | whole
+        columns = {name: x.numpy() for name, x in parser.assemble(stored).items()}
+        features = parser.steps + parser.episode
+        edges = {name: np.array([0, len(stored[feature.key])]) for name, feature in features}
+        yield parser, parser.batch(columns, edges, number)
 
 
 def _all_steps(steps: Any) -> dict[str, Any]:
-    """Each field's `[rows, ...]`, or None if its shape varies. Empty if there are no steps."""
+    """Each field's `[rows, ...]`. Empty if a nested data set has no steps."""
     if not isinstance(steps, tf.data.Dataset):
         return flatten(steps)
     batches = [flatten(batch) for batch in steps.batch(_STEPS_IN_A_BATCH)]
@@ -74,7 +73,7 @@ def _all_steps(steps: Any) -> dict[str, Any]:
 def _features(columns: Mapping[str, Any], prefix: str) -> Features:
     return {
         name: Feature(prefix + name, tuple(x.shape[1:]), x.dtype.name)
-        if isinstance(x, tf.Tensor) and (x.dtype != tf.string or name == rlds_steps.TASK)
+        if isinstance(x, tf.Tensor) and (x.dtype != tf.string or name == TASK)
         else None
         for name, x in columns.items()
     }

@@ -6,28 +6,70 @@ The graph that streams windows and the pass that indexes a data set both read th
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.formats import fields
+from tf_dt.data import limits
+from tf_dt.data.formats import assembly
 from tf_dt.data.formats.tfds_features import Feature, Features
-from tf_dt.data.source import Records
+from tf_dt.data.source import Episode, Records
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import canonical
 from tf_dt.specs import Task
 
-MAX_STEP_VALUES = 1 << 26
-
 Columns = dict[str, Any]
-"""`[rows, ...]` by name: `observation` or `observation/<key>`, `action`, `reward`, `extras/<name>`,
-and the flags. What belongs to the whole episode has one row."""
+"""`[rows, ...]` by name: `observation` or `observation/<key>`, `action`, `reward`,
+`extras/<name>` and the flags."""
 
+TASK, HAS_FINAL_OBSERVATION = "tf_dt_task", "has_final_observation"
+"""The episode fields that we write, and that RLDS has no place for."""
+
+_EPISODE_FIELDS = ("invalid", TASK, HAS_FINAL_OBSERVATION)
 _FLAGS = ("is_last", "is_terminal")
 _IMPLIED = ("is_first",)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive records of a file, in NumPy.
+
+    Attributes:
+        steps: The rows of all of them, end to end.
+        episode: The fields that have one value a record.
+        edges: The row at which each record starts, and then the number of rows.
+        first: The first record's place in its file.
+    """
+
+    steps: Columns
+    episode: Columns
+    edges: np.ndarray
+    first: int
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.edges[1:] - self.edges[:-1]
+
+    def last(self, name: str) -> np.ndarray:
+        """Each record's last value of a column or field, or False where it has none."""
+        if name in self.episode:
+            return self.episode[name]
+        return _last(self.steps.get(name, np.zeros(0, bool)), self.edges)
+
+    def part(self, start: int, stop: int) -> "Batch":
+        edges = self.edges[start : stop + 1]
+        return Batch(
+            {name: column[edges[0] : edges[-1]] for name, column in self.steps.items()},
+            {name: column[start:stop] for name, column in self.episode.items()},
+            edges - edges[0],
+            self.first + start,
+        )
 
 
 @dataclass(frozen=True)
@@ -51,10 +93,9 @@ class Parser:
         episode: Features,
         observation_keys: Sequence[str] | None,
         extras: Sequence[str],
-        episode_fields: Sequence[str] = (),
     ) -> "Parser":
         roots = dict.fromkeys(name.partition("/")[0] for name in step)
-        fields.require(roots, "observation", "action", "reward")
+        assembly.require(roots, "observation", "action", "reward")
         numeric = {name: feature for name, feature in step.items() if feature}
         actions = _under("action", numeric)
         if not actions or "reward" not in numeric:
@@ -65,15 +106,11 @@ class Parser:
             if name not in numeric or numeric[name].is_frame:
                 raise unknown("field", name, [k for k, f in numeric.items() if not f.is_frame])
             steps[f"extras/{name}"] = numeric[name]
-        for name, feature in steps.items():
-            if math.prod(feature.shape) > MAX_STEP_VALUES:
-                raise InputError(
-                    f"declares {list(feature.shape)} values of '{name}' for each step, "
-                    f"and the limit is {MAX_STEP_VALUES:,}."
-                )
-        kept = {name: feature for name in episode_fields if (feature := episode.get(name))}
-        used = {*steps, *extras, *_IMPLIED}
-        unused = [f"steps/{name}" for name in step if name not in used]
+        for feature in steps.values():
+            limits.STEP_VALUES.check(math.prod(max(size, 1) for size in feature.shape))
+        kept = {name: feature for name in _EPISODE_FIELDS if (feature := episode.get(name))}
+        used = {*steps, *extras, *_IMPLIED, *(["discount"] if TASK in kept else [])}
+        unused = [name for name in step if name not in used]
         unused += [name for name in episode if name not in kept]
         return cls(tuple(steps.items()), tuple(kept.items()), tuple(sorted(unused)))
 
@@ -87,20 +124,18 @@ class Parser:
         wanted = tuple(step for step in self.steps if step[0] in ("reward", *_FLAGS))
         return Parser(wanted, self.episode, ())
 
-    def read(self, records: Any) -> Iterator[Columns]:
-        """A batch of records as NumPy columns, one episode at a time."""
-        columns, ends = tf.nest.map_structure(lambda x: x.numpy(), _traced(self)(records))
-        edges = ends["reward"]
+    def read(self, records: tf.Tensor, first: int) -> Batch:
+        columns, edges = tf.nest.map_structure(lambda x: x.numpy(), _traced(self)(records))
+        return self.batch(columns, edges, first)
+
+    def batch(self, columns: Columns, edges: Mapping[str, np.ndarray], first: int) -> Batch:
+        """From assembled columns, and the rows at which each feature's records start."""
         for name, _ in self.steps:
-            for at in np.flatnonzero(ends[name] != edges)[:1]:
-                rows = {key: int(np.diff(ends[key])[at - 1]) for key in (name, "reward")}
-                raise fields.unequal_lengths(rows)
-        whole = {name: columns.pop(name) for name, _ in self.episode}
-        for at in range(len(edges) - 1):
-            rows_of_episode = slice(edges[at], edges[at + 1])
-            yield {name: column[rows_of_episode] for name, column in columns.items()} | {
-                name: column[ends[name][at] : ends[name][at + 1]] for name, column in whole.items()
-            }
+            for at in np.flatnonzero(edges[name] != edges["reward"])[:1]:
+                rows = {key: int(np.diff(edges[key])[at - 1]) for key in (name, "reward")}
+                raise assembly.unequal_lengths(rows)
+        episode = {name: _last(columns.pop(name), edges[name]) for name, _ in self.episode}
+        return Batch(columns, episode, edges["reward"], first)
 
     def assemble(self, decoded: Mapping[str, tf.Tensor]) -> Columns:
         """The columns in the forms that `Episode` has, from the rows of each feature by its key."""
@@ -109,7 +144,7 @@ class Parser:
         # The NumPy readers' own rules give each shape and type, when applied to a row of zeros.
         blank = {name: np.zeros((1, *f.shape), f.dtype) for name, f in self.steps if not f.is_frame}
         parts, zero = {name: blank[name] for name in _under("action", blank)}, np.zeros(1)
-        form = fields.make_episode(zero, parts or zero, blank["reward"], False, Task(""))
+        form = assembly.make_episode(zero, parts or zero, blank["reward"], False, Task(""))
         if joined := [
             tf.reshape(tf.cast(columns.pop(name), form.action.dtype), [-1, part.size])
             for name, part in parts.items()
@@ -118,6 +153,8 @@ class Parser:
         columns["reward"] = tf.reshape(tf.cast(columns["reward"], form.reward.dtype), [-1])
         for name in _under("observation", blank):
             columns[name] = _in_form_of(canonical(blank[name]), columns[name])
+        for name in columns.keys() & {*_FLAGS, "invalid"}:
+            columns[name] = tf.reshape(tf.cast(columns[name], tf.bool), [-1])
         return columns
 
     def _parse(self, records: tf.Tensor) -> tuple[Columns, dict[str, tf.Tensor]]:
@@ -131,12 +168,15 @@ class Parser:
 
     def _parse_one(self, actions: tuple[int, ...], record: tf.Tensor) -> dict[str, Any]:
         columns, _ = Parser(self.steps, (), ())._parse(tf.reshape(record, [1]))
-        action = columns["action"]
+        action, zero = columns["action"], np.zeros(1)
+        extras = nested("extras", columns)
+        blank = {name: np.zeros((1, *x.shape[1:]), x.dtype.name) for name, x in extras.items()}
+        forms = assembly.checked(Episode(zero, zero, zero, False, Task(""), blank)).extras
         return {
             "observation": nested("observation", columns),
             "action": tf.gather(tf.constant(actions, tf.int64), action) if actions else action,
             "reward": columns["reward"],
-            "extras": nested("extras", columns),
+            "extras": {name: _in_form_of(forms[name], x) for name, x in extras.items()},
         }
 
 
@@ -152,6 +192,14 @@ def nested(root: str, columns: Columns) -> Any:
 def _traced(parser: Parser) -> Callable[[Any], Any]:
     function = tf.function(lambda records: parser._parse(records), autograph=False)
     return function.get_concrete_function(tf.TensorSpec([None], tf.string))
+
+
+def _last(column: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    values = np.zeros((len(edges) - 1, *column.shape[1:]), column.dtype)
+    if len(column):
+        has_rows = edges[1:] > edges[:-1]
+        values[has_rows] = column[edges[1:][has_rows] - 1]
+    return values
 
 
 def _under(root: str, names: Iterable[str]) -> list[str]:

@@ -1,46 +1,37 @@
-"""What the last step of an RLDS episode means, which depends on who wrote the data set."""
+"""From the rows of RLDS to episodes. What the last step means depends on who wrote the data set."""
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pydantic
 
-from tf_dt.data.formats import atari_logs, fields, locomotion
-from tf_dt.data.formats.rlds_parser import Columns, nested
-from tf_dt.data.source import Episode, Finding
+from tf_dt.data.formats import assembly, atari_logs, locomotion
+from tf_dt.data.formats.rlds_parser import HAS_FINAL_OBSERVATION, TASK, Batch, nested
+from tf_dt.data.source import Block, Episode, Finding, Item
 from tf_dt.specs import Task, map_observation
 
 FORMAT_KEY, FORMAT_VERSION = "tf_dt_format", 2
 """The entry in `metadata.json` that marks the RLDS that we write, and its highest value."""
 
-TASK, HAS_FINAL_OBSERVATION = "tf_dt_task", "has_final_observation"
-"""The episode fields that we write, and that RLDS has no place for."""
-
-EPISODE_FIELDS = ("invalid", TASK, HAS_FINAL_OBSERVATION)
-
 ENOUGH_EPISODES = 1000
 """So many episodes with rewards, and none on the last step, show that last steps are closing."""
 
-Convention = Callable[[Columns, int], Iterator[Episode | Finding]]
-"""Reads one episode's columns, given the number of its record."""
-
-_CLOSING_STEP = Finding("closing steps, which have no action", 1, dropped=True)
-_REAL_LAST_STEP = Finding(
-    "`is_last` steps kept as real steps, because this data set has rewards there", 1, dropped=False
-)
-_LOST_REWARD = Finding("closing steps with a reward, which is not counted", 1, dropped=False)
+Convention = Callable[[Batch], Iterator[Item]]
+"""Reads valid episodes of one task, each of which has a row."""
 
 
-def read(convention: Convention, columns: Columns, record: int) -> Iterator[Episode | Finding]:
-    rows = len(columns["reward"])
-    if _ends_with(columns, "invalid"):
-        yield Finding("steps of episodes marked invalid", rows, dropped=True)
-    elif rows:
-        yield from (_ours if TASK in columns else convention)(columns, record)
+def read(convention: Convention, batch: Batch) -> Iterator[Item]:
+    for run in _runs(batch):
+        if run.last("invalid")[0]:
+            yield Finding("steps of episodes marked invalid", int(run.rows.sum()), dropped=True)
+        elif run.rows[0]:
+            yield from (_ours if TASK in run.episode else convention)(run)
 
 
 @dataclass
@@ -50,86 +41,114 @@ class Standard:
     A failed episode of such a set has no reward there either, so the whole data set decides.
 
     Attributes:
-        every_episode: Starts a pass over the data set, for the rewards and flags alone.
+        every_batch: Starts a pass over the data set, of which the rewards and flags are needed.
     """
 
     task: Task
-    every_episode: Callable[[], Iterable[Columns]]
+    every_batch: Callable[[], Iterable[Batch]]
 
     @functools.cached_property
     def last_steps_are_real(self) -> bool:
-        rewarded = 0
-        for columns in self.every_episode():
-            if _ends_with(columns, "is_last") and not _ends_with(columns, "invalid"):
-                if _rewards_last_step(columns):
-                    return True
-                rewarded += bool(columns["reward"][:-1].any())
-                if rewarded == ENOUGH_EPISODES:
-                    break
+        seen = 0
+        for batch in self.every_batch():
+            flagged = batch.last("is_last") & ~batch.last("invalid")
+            rewards_before = np.append(0, np.cumsum(_is_reward(batch.steps["reward"])))
+            rewarded = flagged & (np.diff(rewards_before[batch.edges]) > 0)
+            deciding = _is_reward(batch.last("reward")[rewarded])[: ENOUGH_EPISODES - seen]
+            seen += len(deciding)
+            if deciding.any() or seen == ENOUGH_EPISODES:
+                return bool(deciding.any())
         return False
 
-    def __call__(self, columns: Columns, record: int) -> Iterator[Episode | Finding]:
-        flagged = _ends_with(columns, "is_last")
-        closing = flagged and not self.last_steps_are_real
-        yield fields.note_jpeg(_episode(columns, record, self.task, closing))
-        if closing:
-            yield _CLOSING_STEP
-            if _rewards_last_step(columns):
-                yield _LOST_REWARD
-        elif flagged:
-            yield _REAL_LAST_STEP
-        elif not _ends_with(columns, "is_terminal"):
-            yield fields.UNFLAGGED_END
+    def __call__(self, batch: Batch) -> Iterator[Item]:
+        flagged = batch.last("is_last")
+        closing = flagged & (flagged.any() and not self.last_steps_are_real)
+        for item in _episodes(batch, self.task, closing, final=closing):
+            yield assembly.note_jpeg(item) if isinstance(item, Episode) else item
+        kept = "`is_last` steps kept as real steps, because this data set has rewards there"
+        for reason, found in {
+            kept: flagged & ~closing,
+            "closing steps with a reward, which is lost": closing
+            & _is_reward(batch.last("reward")),
+            assembly.UNFLAGGED_END.reason: ~flagged & ~batch.last("is_terminal"),
+        }.items():
+            yield Finding(reason, int(found.sum()), dropped=False)
 
 
-def atari(task: Task, columns: Columns, record: int) -> Iterator[Episode | Finding]:
+def atari(task: Task, batch: Batch) -> Iterator[Item]:
     """RL Unplugged's last step is real, in its raw shards and in TFDS."""
-    stored = _episode(columns, record, task, closing=False)
-    parts = stored.observation, stored.action, stored.reward, stored.terminal, task
-    yield dataclasses.replace(atari_logs.make_episode(*parts), extras=stored.extras, record=record)
+    for at in range(len(batch)):
+        stored = _episode(batch.part(at, at + 1), task, slice(None), slice(None))
+        mapped = atari_logs.make_episode(
+            stored.observation, stored.action, stored.reward, stored.terminal, task
+        )
+        yield dataclasses.replace(mapped, extras=stored.extras, record=stored.record)
 
 
-def d4rl(name: str, columns: Columns, record: int) -> Iterator[Episode | Finding]:
+def d4rl(name: str, batch: Batch) -> Iterator[Item]:
     """TFDS appends a step of zeros to most episodes, with an observation that is not theirs."""
-    task = locomotion.task_for(name, nested("observation", columns), columns["action"])
-    closing = not (columns["action"][-1].any() or columns["reward"][-1])
-    yield _episode(columns, record, task, closing, final_observation=False)
-    if closing:
-        yield _CLOSING_STEP
+    task = locomotion.task_for(name, nested("observation", batch.steps), batch.steps["action"])
+    acts = batch.last("action").reshape(len(batch), -1).any(axis=1)
+    closing = ~acts & (batch.last("reward") == 0)
+    return _episodes(batch, task, closing, final=np.zeros_like(closing))
 
 
-def _ours(columns: Columns, record: int) -> Iterator[Episode | Finding]:
-    task, final_observation = _parse_task(columns[TASK][0]), columns[HAS_FINAL_OBSERVATION][0]
-    yield _episode(columns, record, task, closing=True, final_observation=final_observation)
-    yield _CLOSING_STEP
+def _ours(batch: Batch) -> Iterator[Item]:
+    task, closing = _parse_task(batch.last(TASK)[0]), np.ones(len(batch), bool)
+    return _episodes(batch, task, closing, final=batch.last(HAS_FINAL_OBSERVATION))
 
 
-def _episode(
-    columns: Columns, record: int, task: Task, closing: bool, final_observation: bool = True
-) -> Episode:
-    steps = slice(-1 if closing else None)
+def _runs(batch: Batch) -> Iterator[Batch]:
+    """Neighbours that can share a `Block`. Episodes with frames or with one row stand alone."""
+    has_frames = any(column.dtype == object for column in batch.steps.values())
+    alone = (batch.rows <= 1) | has_frames
+    differs = alone[1:] | alone[:-1]
+    for values in (batch.last("invalid"), batch.last(TASK)):
+        differs |= values[1:] != values[:-1]
+    edges = [0, *(np.flatnonzero(differs) + 1).tolist(), len(batch)]
+    return itertools.starmap(batch.part, itertools.pairwise(edges))
 
-    def observed(rows: np.ndarray) -> object:
-        rows = rows if final_observation else rows[steps]
-        return fields.encoded_frames(rows.tolist()) if rows.dtype == object else rows
 
+def _episodes(batch: Batch, task: Task, closing: np.ndarray, final: np.ndarray) -> Iterator[Item]:
+    """For each episode, whether its last row is `closing`, and that row's observation `final`."""
+    if len(batch) == 1:
+        steps = slice(-1 if closing[0] else None)
+        yield _episode(batch, task, steps, slice(None) if final[0] else steps)
+    else:
+        last = batch.edges[1:] - 1
+        real = np.delete(np.arange(batch.edges[-1]), last[closing])
+        yield Block(
+            _episode(batch, task, real, real),
+            batch.rows - closing,
+            batch.last("is_terminal"),
+            batch.first + np.arange(len(batch)),
+            final,
+            _observation(batch, last[final]),
+        )
+    yield Finding("closing steps, which have no action", int(closing.sum()), dropped=True)
+
+
+def _episode(batch: Batch, task: Task, steps: Any, observed: Any) -> Episode:
     return Episode(
-        map_observation(observed, nested("observation", columns)),
-        columns["action"][steps],
-        columns["reward"][steps],
-        _ends_with(columns, "is_terminal"),
+        _observation(batch, observed),
+        batch.steps["action"][steps],
+        batch.steps["reward"][steps],
+        bool(batch.last("is_terminal")[-1]),
         task,
-        {name: rows[steps] for name, rows in nested("extras", columns).items()},
-        record,
+        {name: column[steps] for name, column in nested("extras", batch.steps).items()},
+        batch.first,
     )
 
 
-def _ends_with(columns: Columns, flag: str) -> bool:
-    return len(columns.get(flag, ())) > 0 and bool(columns[flag][-1])
+def _observation(batch: Batch, rows: Any) -> Any:
+    def take(part: np.ndarray) -> Any:
+        return assembly.encoded_frames(part[rows].tolist()) if part.dtype == object else part[rows]
+
+    return map_observation(take, nested("observation", batch.steps))
 
 
-def _rewards_last_step(columns: Columns) -> bool:
-    return bool(abs(columns["reward"][-1]) > 0)  # False for NaN, which some write there.
+def _is_reward(rewards: np.ndarray) -> np.ndarray:
+    return np.abs(rewards) > 0  # False for NaN, which some writers put on the closing step.
 
 
 @functools.lru_cache(maxsize=256)

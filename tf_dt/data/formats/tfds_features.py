@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from tf_dt.errors import InputError
 
+_PACKAGE = "tensorflow_datasets.core.features."
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -76,6 +78,30 @@ def read_features(declaration: dict[str, Any]) -> tuple[Features, Features]:
     return {name.removeprefix("steps/"): feature for name, feature in step}, dict(episode)
 
 
+def declare(step: Mapping[str, Any], episode: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of `features.json` for nested dicts of `Feature`s."""
+    steps = _node("dataset_feature.Dataset", sequence={"feature": _declare(step), "length": "-1"})
+    declaration = _declare(episode)
+    declaration["featuresDict"]["features"]["steps"] = steps
+    return declaration
+
+
+def _declare(nest: Mapping[str, Any] | Feature) -> dict[str, Any]:
+    if not isinstance(nest, Feature):
+        children = {name: _declare(child) for name, child in nest.items()}
+        return _node("features_dict.FeaturesDict", featuresDict={"features": children})
+    if nest.dtype == "string":
+        return _node("text_feature.Text", text={})
+    array = {"shape": {"dimensions": list(map(str, nest.shape))}, "dtype": nest.dtype}
+    if nest.encoding == "image":
+        return _node("image_feature.Image", image=array)
+    return _node("tensor_feature.Tensor", tensor=array | {"encoding": nest.encoding})
+
+
+def _node(class_name: str, **content: Any) -> dict[str, Any]:
+    return {"pythonClassName": _PACKAGE + class_name, **content}
+
+
 def _modern(node: dict[str, Any]) -> dict[str, Any]:
     """TFDS takes seconds to import, so it is asked only about the forms of its old releases."""
     old = json.loads(node["jsonFeature"]["json"]) if "jsonFeature" in node else node
@@ -128,7 +154,7 @@ def _refuse_custom_classes(node: Any) -> None:
             _refuse_custom_classes(json.loads(value))
         elif key in ("type", "pythonClassName", "python_class_name"):
             module = str(value).rpartition(".")[0]
-            if module and not module.startswith("tensorflow_datasets.core.features."):
+            if module and not module.startswith(_PACKAGE):
                 raise InputError(
                     f"refused the feature class '{value}', because importing it would run code. "
                     "Load the data set with TFDS yourself and pass the tf.data.Dataset."

@@ -3,23 +3,22 @@
 import functools
 import json
 import os
-import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from tf_dt.data import limits
 from tf_dt.data.formats import atari_logs, rlds_steps, tfrecords
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.formats.rlds_parser import Columns, Parser
+from tf_dt.data.formats.rlds_parser import TASK, Batch, Parser
+from tf_dt.data.formats.tfds_catalog import INFO
 from tf_dt.data.formats.tfds_features import Feature, read_features
-from tf_dt.data.source import Episode, Finding, Shard
+from tf_dt.data.source import Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
+from tf_dt.runtime import storage
 from tf_dt.specs import Task
 
 FILE_NAME = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-
-_METADATA_FILES = ("dataset_info.json", "features.json", "metadata.json")
+FEATURES, METADATA = "features.json", "metadata.json"
 
 
 class _File(NamedTuple):
@@ -34,23 +33,24 @@ def open_folder(
     observation_keys: Sequence[str] | None = None,
     extras: Sequence[str] = (),
 ) -> list[Shard]:
-    folder = os.fspath(folder)
-    present = {name.rstrip("/") for name in tf.io.gfile.listdir(folder)}
-    metadata = {name: posixpath.join(folder, name) for name in _METADATA_FILES if name in present}
+    folder = storage.location(folder)
+    present = set(storage.children(folder))
+    metadata = {name: f"{folder}/{name}" for name in (INFO, FEATURES, METADATA) if name in present}
     info, declaration = _read_metadata(metadata)
     step, episode = map(dict, read_features(declaration))
-    if rlds_steps.TASK in episode:
-        episode[rlds_steps.TASK] = Feature(rlds_steps.TASK, (), "string")
+    if TASK in episode:
+        episode[TASK] = Feature(TASK, (), "string")
     name, config = info["name"], info.get("configName", "")
     if name.startswith("rlu_atari") and "clipped_reward" in step:
         step["unclipped_reward"], step["reward"] = step["reward"], step.pop("clipped_reward")
-    parser = Parser.of(step, episode, observation_keys, extras, rlds_steps.EPISODE_FIELDS)
+    parser = Parser.of(step, episode, observation_keys, extras)
 
     splits = {part["name"]: _files(folder, name, part) for part in info.get("splits", ())}
     files = _select(splits, split or _default_split(name, splits))
+    limits.EPISODES.check(sum(len(file.wanted) for file in files))
     for file in files:
-        if posixpath.basename(file.path) not in present and not tf.io.gfile.exists(file.path):
-            shown = posixpath.basename(file.path)
+        shown = file.path.removeprefix(f"{folder}/")
+        if shown not in present and not storage.exists(file.path):
             raise InputError(f"{shown} does not exist, though dataset_info.json lists it.")
 
     full_name, actions = f"{name}/{config}" if config else name, tuple[int, ...]()
@@ -62,7 +62,7 @@ def open_folder(
         convention = functools.partial(rlds_steps.d4rl, full_name)
     else:
         every_file = [file for part in splits.values() for file in part]
-        endings = functools.partial(_endings, every_file, parser.rewards_and_flags())
+        endings = functools.partial(_every_batch, every_file, parser.rewards_and_flags())
         convention = rlds_steps.Standard(Task(full_name), endings)
     return [
         Shard(
@@ -76,22 +76,19 @@ def open_folder(
 
 
 def _read_metadata(paths: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    stored = {}
-    for name, path in paths.items():
-        with tf.io.gfile.GFile(path, "rb") as file:
-            stored[name] = json.load(file)
-    version = stored.get("metadata.json", {}).get(rlds_steps.FORMAT_KEY, 0)
+    stored = {name: json.loads(storage.read_bytes(path)) for name, path in paths.items()}
+    version = stored.get(METADATA, {}).get(rlds_steps.FORMAT_KEY, 0)
     if version > rlds_steps.FORMAT_VERSION:
         raise InputError(
             f"was written in format version {version}, and this tf_dt reads up to "
             f"{rlds_steps.FORMAT_VERSION}. Upgrade tf_dt."
         )
-    info = stored["dataset_info.json"]
+    info = stored[INFO]
     if (file_format := info.get("fileFormat") or "tfrecord") != "tfrecord":
         raise InputError(f"is stored as {file_format}. Prepare it with file_format='tfrecord'.")
-    if "features.json" not in stored:
+    if FEATURES not in stored:
         raise InputError("has no features.json, which says what its records hold. Copy it too.")
-    return info, stored["features.json"]
+    return info, stored[FEATURES]
 
 
 def file_name(dataset: str, split: str, index: int, count: int, template: str = FILE_NAME) -> str:
@@ -115,7 +112,7 @@ def _files(folder: str, dataset: str, split: dict[str, Any]) -> list[_File]:
         for index in range(len(lengths))
     )
     return [
-        _File(posixpath.join(folder, name), length, range(length))
+        _File(f"{folder}/{name}", length, range(length))
         for name, length in zip(names, lengths, strict=True)
     ]
 
@@ -158,12 +155,12 @@ def _describe(file: _File) -> str:
     return f"{file.path} (episodes {file.wanted.start} to {file.wanted.stop - 1})"
 
 
-def _columns(file: _File, parser: Parser) -> Iterator[tuple[int, Columns]]:
+def _batches(file: _File, parser: Parser) -> Iterator[Batch]:
     count = 0
     for records in tfrecords.read(file.path, file.listed):
-        if count + len(records) > file.wanted.start:
-            numbered = enumerate(parser.read(records), count)
-            yield from (item for item in numbered if item[0] in file.wanted)
+        start, stop = max(file.wanted.start - count, 0), file.wanted.stop - count
+        if len(wanted := records[start : max(stop, 0)]):
+            yield parser.read(wanted, count + start)
         count += len(records)
         if file.wanted.stop <= count < file.listed:
             return
@@ -174,15 +171,14 @@ def _columns(file: _File, parser: Parser) -> Iterator[tuple[int, Columns]]:
         )
 
 
-def _endings(files: list[_File], parser: Parser) -> Iterator[Columns]:
+def _every_batch(files: list[_File], parser: Parser) -> Iterator[Batch]:
     for file in files:
-        if tf.io.gfile.exists(file.path):  # A split that is not asked for may be absent.
+        if storage.exists(file.path):  # A split that is not asked for may be absent.
             with blame(file.path):
-                yield from (columns for _, columns in _columns(file, parser))
+                yield from _batches(file, parser)
 
 
-def _read(
-    file: _File, parser: Parser, convention: rlds_steps.Convention
-) -> Iterator[Episode | Finding]:
-    for record, columns in _columns(file, parser):
-        yield from rlds_steps.read(convention, columns, record)
+def _read(file: _File, parser: Parser, convention: rlds_steps.Convention) -> Iterator[Item]:
+    yield Unused(parser.unused)
+    for batch in _batches(file, parser):
+        yield from rlds_steps.read(convention, batch)
