@@ -18,33 +18,38 @@ setup(
         "filelock",
         "gymnasium>=1.1",
         "h5py",
+        "importlib_resources",  # TFDS imports it without declaring it.
         "jinja2",
         "joblib>=1.4",
-        "keras>=3.13",
+        "keras>=3.13,<3.17",  # We use a few private names of Keras and TensorFlow.
         "lz4",
         "matplotlib",
-        "minari[hdf5]",
+        "numpy",
         "opencv-python-headless",
         "optree",
         "pillow",
+        "pyarrow",
         "pydantic>=2",
-        # Later releases import Reverb, which current TensorFlow cannot load.
-        "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "safetensors",
         "scipy>=1.15",
         "tensorboard",
-        "tensorflow>=2.19",
-        "tensorflow-datasets>=4.9.9",
+        "tensorflow>=2.20,<2.23",
+        "tensorflow-datasets>=4.9.10",
+        # Later releases need protobuf 6.31 without declaring it, and Colab has 5.29.
+        "tensorflow-metadata<1.18",
         "tqdm",
         "typer",
         "wrapt",
     ],
     extras_require={
+        "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
         "mujoco": ["gymnasium[mujoco]"],
         "jax": ["jax"],
         "dev": [
-            *("import-linter", "ipykernel", "jax", "mypy", "nbclient", "psutil"),
+            *("import-linter", "ipykernel", "jax", "minari[hdf5]", "mypy", "nbclient", "psutil"),
             *("pytest", "pytest-xdist", "ruff", "setuptools>=70.1"),
+            # Later releases import Reverb, which current TensorFlow cannot load.
+            "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",
         ],
     },
 )

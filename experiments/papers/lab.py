@@ -17,6 +17,7 @@ import numpy as np
 import recordings
 
 import tf_dt
+from tf_dt.runtime import storage
 
 SCALES = Path(__file__).parent / "scales"
 
@@ -119,9 +120,8 @@ class Lab:
             policy, options = _policy(run, **inference), self.options(job) | options
             if not policy.card.reads_returns:
                 options.pop("target_return", None)
-            scratch = stored.with_suffix(".partial")
-            scratch.write_text(json.dumps(tf_dt.evaluate(policy, **options).summary, indent=2))
-            scratch.rename(stored)
+            summary = tf_dt.evaluate(policy, **options).summary
+            storage.write_text(str(stored), json.dumps(summary, indent=2))
         return json.loads(stored.read_text())
 
     def score(self, job, **options):

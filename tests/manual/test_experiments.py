@@ -52,8 +52,11 @@ def test_the_manual_has_every_experiments_command():
 
 
 @pytest.mark.filterwarnings("ignore:The target return", "ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "wanted", [["percent_bc"], pytest.param(SCRIPTS, marks=pytest.mark.release)], ids=["one", "all"]
+)
 def test_each_gives_its_table_and_report_and_then_repeats_nothing(
-    lab, shrunk, shared, tmp_path, monkeypatch
+    wanted, lab, shrunk, shared, tmp_path, monkeypatch
 ):
     class SmallerLab(lab.Lab):
         def __init__(self, **arguments):
@@ -71,18 +74,20 @@ def test_each_gives_its_table_and_report_and_then_repeats_nothing(
     monkeypatch.setattr(lab, "Lab", SmallerLab)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "inputs").symlink_to(shared / "data")
-    for name, command in zip(SCRIPTS, COMMANDS, strict=True):
-        run(*command)
+    command_of = dict(zip(SCRIPTS, COMMANDS, strict=True))
+    for name in wanted:
+        run(*command_of[name])
         results = tmp_path / "runs/papers/small" / name
         assert len((results / "table.csv").read_text().splitlines()) > 1
         assert (results / "report/index.html").exists()
     for name in ("train", "evaluate"):
         monkeypatch.setattr(tf_dt, name, lambda *_, **__: pytest.fail("Repeated"), raising=False)
-    run(*COMMANDS[0])
+    run(*command_of[wanted[0]])
 
 
-def test_every_paper_scale_config_is_valid_and_takes_a_step(lab, tmp_path):
-    """Small data of each domain's kind stands in for the papers'."""
+@pytest.fixture
+def paper_plans(lab, tmp_path):
+    """Each job with its plan. Small data of each domain's kind stands in for the papers'."""
     paper = lab.Lab("paper", tmp_path)
     kinds = {"gym": "continuous", "reacher": "continuous", "grid": "discrete"}
     for kind in ("continuous", "discrete", "atari"):
@@ -107,13 +112,27 @@ def test_every_paper_scale_config_is_valid_and_takes_a_step(lab, tmp_path):
             plans[key] = make_plan(requested_settings(preset, lab.nested(settings)), preset)
         return plans[key]
 
-    plans, models = {}, {}
-    for name in SCRIPTS:
-        for job in importlib.import_module(name).jobs(paper, **paper.scale[name]).values():
-            plan = plan_of(job)
-            models.setdefault((plan.config.model.model_dump_json(), repr(plan.episodes.spec)), plan)
-    assert len(models) > 30
+    plans = {}
+    return [
+        (job, plan_of(job))
+        for name in SCRIPTS
+        for job in importlib.import_module(name).jobs(paper, **paper.scale[name]).values()
+    ]
 
+
+def test_paper_scale_configs_are_valid_and_single_games_get_five_passes(paper_plans):
+    passes = {
+        (job.data, round(plan.config.training.steps * plan.config.training.batch_size / 500_000, 1))
+        for job, plan in paper_plans
+        if plan.config.preset in ("dt_atari", "bc_atari")
+    }
+    assert passes == {(game, 5.0) for game in ("Breakout", "Pong", "Qbert", "Seaquest")}
+
+
+@pytest.mark.release
+def test_every_paper_scale_model_takes_a_step(paper_plans):
+    models = {(x.config.model.model_dump_json(), repr(x.episodes.spec)): x for _, x in paper_plans}
+    assert len(models) > 30
     for config, episodes, _ in models.values():
         model = build_model(config.model, episodes)
         window = next(batches(episodes, model.window_spec, 2))

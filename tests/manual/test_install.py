@@ -12,7 +12,10 @@ from tests.manual.pages import ROOT
 pytestmark = pytest.mark.slow
 
 USE = """
-import pathlib, sys, tf_dt.cli
+import pathlib, sys
+
+sys.modules.update(minari=None, rlds=None, jax=None)  # A user's install has none of these.
+import tf_dt.cli
 from tf_dt.runs import quickstart
 
 assert tf_dt.__file__.startswith(sys.argv[1]), tf_dt.__file__
@@ -22,8 +25,7 @@ pathlib.Path("recipe.toml").write_text(play)
 for command in [
     "collect recipe.toml --out data --workers 1",
     "train dqn --data data --steps 2 --out run",
-    "export run --out policy",
-    "evaluate policy --episodes 2",
+    "evaluate run --episodes 2",
     "report run",
 ]:
     tf_dt.cli.app(command.split(), standalone_mode=False)
@@ -35,12 +37,17 @@ def pip(*arguments):
     subprocess.check_call([sys.executable, "-m", "pip", *arguments, *offline])
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_it_collects_trains_exports_and_evaluates(way, tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "tf_dt", source / "tf_dt")
+@pytest.fixture
+def source(tmp_path):
+    shutil.copytree(ROOT / "tf_dt", tmp_path / "source/tf_dt")
     for name in ["setup.py", "pyproject.toml", "README.md", "LICENSE", ".gitignore"]:
-        shutil.copy(ROOT / name, source)
+        shutil.copy(ROOT / name, tmp_path / "source")
+    return tmp_path / "source"
+
+
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.release)])
+def test_it_collects_trains_exports_and_evaluates(way, source, tmp_path):
+    site = tmp_path / "site"
     if way == "wheel":
         pip("wheel", source, "--wheel-dir", tmp_path)
         (package,) = tmp_path.glob("*.whl")

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.d4rl import dataset_utils
 
-from tf_dt.data.formats import open_source
+from tf_dt.data.formats import open_source, rlds_steps
 from tf_dt.data.formats.rlds_writer import write_rlds
 from tf_dt.data.source import EncodedFrames
 from tf_dt.errors import InputError
@@ -37,11 +36,13 @@ def robot_episode(rewards, is_last=True, is_terminal=False, invalid=False):
         "observation": observation,
         "action": {"move": np.full((rows, 2), 2, np.float32), "grip": np.ones(rows, np.int32)},
         "reward": np.float32(rewards),
+        "language": ["up"] * rows,
+        "costs": {"heat": np.arange(rows).repeat(2).reshape(rows, 2)},
         "is_first": last[::-1],
         "is_last": last & is_last,
         "is_terminal": last & is_terminal,
     }
-    return {"steps": steps, "invalid": invalid}
+    return {"steps": steps, "invalid": invalid, "file": "a.bag"}
 
 
 EPISODES = [
@@ -65,7 +66,9 @@ def robot(save_tfds, tmp_path):
     }
     action = {"move": vector(2), "grip": np.int32}
     step = {"observation": observation, "action": action, "reward": np.float32, **FLAGS}
-    features = {"steps": tfds.features.Dataset(step), "invalid": np.bool_}
+    step["language"] = tfds.features.Text()
+    step["costs"] = {"heat": tfds.features.Sequence(np.int64, length=2)}
+    features = {"steps": tfds.features.Dataset(step), "invalid": np.bool_, "file": np.str_}
     folder = tmp_path / "tfds/robot/1.10.0"
     return save_tfds(folder, "robot", features, train=EPISODES, val=EPISODES[:1])
 
@@ -106,23 +109,85 @@ def test_folders_and_prepared_names_need_no_bucket_and_no_rlds(read, robot, monk
     write_rlds(read(robot).episodes, tmp_path / "out")
 
 
-def test_only_an_exact_name_is_downloaded(read, robot, monkeypatch):
-    downloads = []
-    monkeypatch.setattr(
-        tfds,
-        "builder",
-        lambda name, data_dir: SimpleNamespace(
-            info=SimpleNamespace(features={"steps"}),
-            download_and_prepare=lambda: downloads.append(name),
-            data_dir=robot,
-        ),
+def test_unused_features_are_listed_and_can_be_asked_for(read, robot):
+    assert read(robot).unused == {"observation/hint", "language", "costs/heat", "file"}
+    result = read(robot, fields=["costs/heat"], observation_keys=["depth"])
+    assert result.episodes[0].extras["costs/heat"].tolist() == [[0, 0], [1, 1]]
+    assert "costs/heat" not in result.unused and "observation/camera" in result.unused
+    with pytest.raises(InputError, match="Did you mean 'costs/heat'"):
+        open_source(robot, fields=["cost/heat"])
+
+
+def simple(rewards):
+    rows = np.arange(len(rewards))
+    steps = {"observation": rows[:, None] + 1e9, "action": rows, "reward": np.float32(rewards)}
+    return {"steps": steps | dict.fromkeys(FLAGS, rows == rows[-1])}
+
+
+SIMPLE = {
+    "steps": tfds.features.Dataset(
+        {"observation": vector(1, np.float64, encoding="bytes"), "action": np.int64}
+        | {"reward": np.float32, **FLAGS}
     )
-    with pytest.raises(InputError, match="Did you mean 'Breakout_run_1'"):
-        open_source("rlu_atari/Brekout_run_1")
-    with pytest.raises(InputError, match="Name one"):
-        open_source("rlu_atari")
-    assert read("rlu_atari/Breakout_run_1").ends == ENDS
-    assert downloads == ["rlu_atari/Breakout_run_1"]
+}
+
+
+def test_one_rewarded_last_step_makes_every_last_step_real(read, save_tfds, tmp_path):
+    failed, succeeded = simple([0, 0, 0]), simple([0, 0, 1])
+    folder = save_tfds(tmp_path / "a", "a", SIMPLE, train=[failed] * 3 + [succeeded], val=[failed])
+    dataset = tfds.builder_from_directory(folder).as_dataset("train")
+    assert read(folder).ends == read(dataset).ends == [(3, True)] * 4
+    assert read(folder, split="train[:1]+val").ends == [(3, True)] * 2
+    assert (read(folder).episodes[1].observation.ravel() - 1e9).tolist() == [0, 1, 2]
+
+
+def test_a_rare_reward_on_a_closing_step_is_reported(read, save_tfds, tmp_path, monkeypatch):
+    monkeypatch.setattr(rlds_steps, "ENOUGH_EPISODES", 2)
+    episodes = [simple([1, 1, 0]), simple([1, 0]), simple([1, 1, 5])]
+    result = read(save_tfds(tmp_path / "a", "a", SIMPLE, train=episodes))
+    assert result.ends == [(2, True), (1, True), (2, True)]
+    assert result.remarks == {"closing steps whose reward is left out": 1}
+
+
+def test_antmazes_repeated_terminals_are_no_episodes(read, save_tfds, tmp_path):
+    episodes = [simple([0, 0, 1, 0]), simple([1, 0]), simple([1, 0]), simple([0, 1, 0])]
+    for episode in episodes:
+        episode["steps"]["action"][-1] = 0
+    result = read(save_tfds(tmp_path / "a", "d4rl_antmaze", SIMPLE, train=episodes))
+    assert (result.ends, result.dropped) == ([(3, True), (2, True)], 6)
+
+
+def test_a_url_is_read_through_gfile(read, robot):
+    assert read(robot.parent.as_uri()).ends == ENDS
+    assert open_source(robot.as_uri())[0].records.path.startswith("file://")
+
+
+def test_the_features_file_of_an_old_tfds_is_read(read, save_tfds, tmp_path):
+    def old(name, **content):
+        return {"type": f"tensorflow_datasets.core.features.{name}", "content": content}
+
+    folder = save_tfds(tmp_path / "a", "a", SIMPLE, train=[simple([1, 1, 0])])
+    kinds = {"action": "int64", "reward": "float32", "is_last": "bool"}
+    step = {key: old("tensor_feature.Tensor", shape=[], dtype=x) for key, x in kinds.items()}
+    step["observation"] = old("tensor_feature.Tensor", shape=[1], dtype="float64", encoding="bytes")
+    nest = "features_dict.FeaturesDict"
+    steps = old("dataset_feature.Dataset", feature=old(nest, **step), length=None)
+    (folder / "features.json").write_text(json.dumps(old(nest, steps=steps)))
+    assert read(folder).ends == [(2, False)]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("features.json", '"2"', '"2000000000"', "2,000,000,000 values in one step"),
+        ("dataset_info.json", '"6"', '"6000000000000"', "6,000,000,000,000 episodes"),
+        ("dataset_info.json", "{DATASET}", "../other", "outside the data set's folder"),
+    ],
+)
+def test_bad_declarations_are_refused_on_opening(robot, file, old, new, message):
+    (robot / file).write_text((robot / file).read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        open_source(robot)
 
 
 def test_damaged_shards(read, robot):
@@ -185,13 +250,15 @@ def test_hdf5_and_its_tfds_copy_give_the_same_transitions(
     assert_same(read("d4rl_mujoco_hopper/v2-medium").episodes, without_final_observation)
 
 
-def test_tf_data_set_of_nested_steps(read, robot):
+def test_tf_data_set_of_nested_steps(read, robot, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rlds", None)
     dataset = tfds.builder_from_directory(robot).as_dataset("train")
     of_unknown_length = dataset.map(lambda e: e | {"steps": e["steps"].filter(lambda _: True)})
     for source in (dataset, of_unknown_length):
         result = read(source)
         assert (result.ends, result.dropped) == (ENDS, 8)
         assert list(result.episodes[0].observation) == ["arm/angles", "camera", "depth"]
+        assert result.unused == read(robot).unused
 
 
 def test_tf_data_set_of_batched_steps(read):

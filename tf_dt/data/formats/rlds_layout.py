@@ -44,7 +44,7 @@ class Layout:
     def admit(self, episode: Episode) -> "Layout":
         """The layout that also holds `episode`, for which float32 may have to become float64."""
         other = Layout.of(episode)
-        if other is self:
+        if other == self:
             return self
         mine, theirs = self._description(), other._description()
         for name in sorted(mine | theirs):

@@ -68,8 +68,7 @@ class Standard:
         kept = "`is_last` steps kept as real steps, because this data set has rewards there"
         for reason, found in {
             kept: flagged & ~closing,
-            "closing steps with a reward, which is lost": closing
-            & _is_reward(batch.last("reward")),
+            "closing steps whose reward is left out": closing & _is_reward(batch.last("reward")),
             assembly.UNFLAGGED_END.reason: ~flagged & ~batch.last("is_terminal"),
         }.items():
             yield Finding(reason, int(found.sum()), dropped=False)
@@ -90,7 +89,14 @@ def d4rl(name: str, batch: Batch) -> Iterator[Item]:
     task = locomotion.task_for(name, nested("observation", batch.steps), batch.steps["action"])
     acts = batch.last("action").reshape(len(batch), -1).any(axis=1)
     closing = ~acts & (batch.last("reward") == 0)
-    return _episodes(batch, task, closing, final=np.zeros_like(closing))
+    unknown = np.zeros_like(closing)
+    # AntMaze flags every step at the goal, and TFDS shuffles them in as episodes of their own.
+    repeats = ("antmaze" in name) & (batch.rows == 2) & batch.last("is_terminal")
+    for start, stop in _between(repeats[1:] != repeats[:-1]):
+        if not repeats[start]:
+            part = batch.part(start, stop)
+            yield from _episodes(part, task, closing[start:stop], final=unknown[start:stop])
+    yield Finding("steps that repeat a terminal flag", int(batch.rows[repeats].sum()), dropped=True)
 
 
 def _ours(batch: Batch) -> Iterator[Item]:
@@ -105,8 +111,12 @@ def _runs(batch: Batch) -> Iterator[Batch]:
     differs = alone[1:] | alone[:-1]
     for values in (batch.last("invalid"), batch.last(TASK)):
         differs |= values[1:] != values[:-1]
-    edges = [0, *(np.flatnonzero(differs) + 1).tolist(), len(batch)]
-    return itertools.starmap(batch.part, itertools.pairwise(edges))
+    return itertools.starmap(batch.part, _between(differs))
+
+
+def _between(differs: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run, given whether each item `differs` from the next."""
+    return itertools.pairwise([0, *(np.flatnonzero(differs) + 1).tolist(), len(differs) + 1])
 
 
 def _episodes(batch: Batch, task: Task, closing: np.ndarray, final: np.ndarray) -> Iterator[Item]:

@@ -13,7 +13,7 @@ from tf_dt.runtime.progress import progress
 
 INFO = "dataset_info.json"
 
-BUCKETS_URL = "https://storage.googleapis.com"
+_BUCKETS_URL = "https://storage.googleapis.com"
 _ATARI_SHARDS = "rl_unplugged/atari_episodes_ordered"
 _TIMEOUT_SECONDS = 60
 _VERSION = r"\d+\.\d+\.\d+"
@@ -86,7 +86,7 @@ def _raw_atari(builder: Any, folder: str, split: str | None) -> str:
         )
     missing = sorted(set(names) - set(storage.children(folder)))
     for name in progress(f"Downloading {game}", "shard", missing) if missing else ():
-        url = f"{BUCKETS_URL}/{_ATARI_SHARDS}/{game}/{name}"
+        url = f"{_BUCKETS_URL}/{_ATARI_SHARDS}/{game}/{name}"
         try:
             with (
                 urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
