@@ -65,7 +65,7 @@ def _locate(name: str) -> list[Path]:
     if name and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
         return _in_order(map(Path, matches))
     if folder := minari_folder.find_local(name) or tfds_catalog.find(name):
-        return [folder]
+        return [Path(folder)]
     raise InputError("does not exist, and is neither a TFDS name nor a local Minari id.")
 
 
