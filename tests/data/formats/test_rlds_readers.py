@@ -67,7 +67,7 @@ def robot(save_tfds, tmp_path):
     action = {"move": vector(2), "grip": np.int32}
     step = {"observation": observation, "action": action, "reward": np.float32, **FLAGS}
     step["language"] = tfds.features.Text()
-    step["costs"] = {"heat": tfds.features.Sequence(np.int64, length=2)}
+    step["costs"] = {"heat": vector(2, np.int64)}
     features = {"steps": tfds.features.Dataset(step), "invalid": np.bool_, "file": np.str_}
     folder = tmp_path / "tfds/robot/1.10.0"
     return save_tfds(folder, "robot", features, train=EPISODES, val=EPISODES[:1])

@@ -50,6 +50,7 @@ def test_shapes_keys_extras_and_slices(save_tfds, tmp_path):
         "goal": ((2,), np.int64),
     }
     step = {key: tfds.features.Tensor(shape=shape, dtype=x) for key, (shape, x) in forms.items()}
+    step["goal"] = tfds.features.Sequence(np.int64, length=2)
     episodes = [
         {key: random.integers(0, 99, (rows, *shape)).astype(x) for key, (shape, x) in forms.items()}
         for rows in (2, 3, 4)
