@@ -1,53 +1,50 @@
 """Actors and replay in the learner's process. They take turns with it."""
 
 import itertools
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_dt.data.augment import CropRotate
-from tf_dt.data.pool import Span, StepPool
-from tf_dt.data.source import Episode
-from tf_dt.data.windows import as_dataset, augmented, draw_batch
+from tf_dt.data.batching import Draws
+from tf_dt.data.rows import RowFormat
 from tf_dt.policies.policy import following
 from tf_dt.runtime.progress import progress
-from tf_dt.specs import Window
 from tf_dt.training.online.experience import ExperienceLog
 from tf_dt.training.online.exploration import Actors
 from tf_dt.training.online.replay import Replay
+from tf_dt.training.online.ring import Ring
+
+EPISODES_AT_ONCE = 64  # When the replay is read back
 
 
 class LocalReplay(Replay):
-    """Whole episodes in a `StepPool`. They are saved with each checkpoint, for resuming."""
+    """Whole episodes in a `Ring`. They are saved with each checkpoint, for resuming."""
 
     def start(self, folder: str, save_every: int, augment: CropRotate | None) -> tf.data.Dataset:
         model, settings, start = self.model, self.settings, self.step
-        self._pool = StepPool(model.data, model.window_spec, settings.capacity)
-        self._lock = threading.Lock()  # With augmentation, tf.data draws ahead.
+        self._ring = Ring(RowFormat(model.data, model.window_spec), settings.capacity)
         keep = None if settings.keep_experience else settings.capacity
         self._log, self._save_every = ExperienceLog(folder, keep), save_every
         policy, self._catch_up = following(model)
         self._actors = Actors(policy, settings, np.random.default_rng([self.seed, start]))
         self._actors.epsilon, self._played_for = settings.epsilon(start), start
 
-        held = sum(map(self._add, self._log.newest(settings.capacity)))
+        held, saved = 0, self._log.newest(settings.capacity)
+        while episodes := list(itertools.islice(saved, EPISODES_AT_ONCE)):
+            self._ring.add(episodes)
+            held += sum(map(len, episodes))
         with progress("Filling the replay", "step", total=settings.first_steps, leave=False) as bar:
             while held < settings.first_steps:
                 held += self._play(settings.copies)
                 bar.update(min(held, bar.total) - bar.n)
 
-        def batches() -> Iterator[Window]:
-            for number in itertools.count(start):
-                with self._lock:
-                    window = draw_batch(self._pool, self.batch_size, self.seed, number)
-                yield window
-
-        chunk = model.steps_per_execution
-        dataset = as_dataset(batches, model.data, model.window_spec, self.batch_size, chunk)
-        return augmented(dataset, augment, self.seed, start)
+        augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
+        size = self.batch_size
+        draws = Draws((self.seed,), size, range(size), model.steps_per_execution)
+        return self._ring.windows(draws, augment, start)
 
     def fire(self, logs: Mapping[str, float]) -> None:
         self._catch_up()
@@ -63,9 +60,5 @@ class LocalReplay(Replay):
     def _play(self, steps: float) -> int:
         ended = self._actors.play(steps)
         self._log.add(ended)
-        return sum(map(self._add, ended))
-
-    def _add(self, episode: Episode) -> int:
-        with self._lock:
-            self._pool.add(Span.whole(episode, self.model.window_spec))
-        return len(episode)
+        self._ring.add(ended)
+        return sum(map(len, ended))

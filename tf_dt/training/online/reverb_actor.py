@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import optree
 
-from tf_dt.data.pool import copy_rows, episode_rows
+from tf_dt.data.in_memory import pool_of
+from tf_dt.data.pool import gather_steps
+from tf_dt.data.rows import RowFormat
 from tf_dt.data.source import Episode
 from tf_dt.envs.registry import refuse_imports
+from tf_dt.models.base import WindowModel
 from tf_dt.models.q import QModel
 from tf_dt.policies.policy import make_policy
 from tf_dt.runtime import storage
-from tf_dt.specs import blank_window
 from tf_dt.training.online.experience import ExperienceLog
 from tf_dt.training.online.exploration import Actors, OnlineSettings
 from tf_dt.training.online.reverb_replay import LEARNER, WINDOWS, import_reverb, tables_of
@@ -38,11 +40,11 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     log.info("Waiting for a learner at %s", address)
     while not tables_of(client)[LEARNER].current_size:
         time.sleep(0.2)
-    news, _ = _latest(client)
-    settings = OnlineSettings.parse(news["online"], origin=address)
+    status, _ = _latest(client)
+    settings = OnlineSettings.parse(status["online"], origin=address)
     for name in settings.environments:
         refuse_imports(name, address)
-    policy = make_policy(QModel.from_config(news["model"]))
+    policy = make_policy(QModel.from_config(status["model"]))
     model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
     writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
     experience = ExperienceLog(storage.location(out)) if out else None
@@ -50,13 +52,13 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
 
     def learner_is_running() -> bool:
         """Takes its latest weights on the way."""
-        nonlocal published, news
+        nonlocal published, status
         count = tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
         if count != published:
-            published, (news, weights) = count, _latest(client)
+            published, (status, weights) = count, _latest(client)
             model.online.set_weights(weights)
-            actors.epsilon = settings.epsilon(news["updates"])
-        return not news["finished"]
+            actors.epsilon = settings.epsilon(status["updates"])
+        return not status["finished"]
 
     def flush() -> bool:
         """Waits on the rate limiter, unless the learner has finished and it never will let go."""
@@ -82,17 +84,17 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
 
 def _latest(client: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
     (sample,) = next(client.sample(LEARNER))
-    news, *weights = sample.data
-    return json.loads(np.asarray(news).item()), weights
+    status, *weights = sample.data
+    return json.loads(np.asarray(status).item()), weights
 
 
-def insert_episode(writer: Any, model: QModel, episode: Episode) -> Iterator[None]:
+def insert_episode(writer: Any, model: WindowModel, episode: Episode) -> Iterator[None]:
     """Sends the sampler's rows once each, between padding, and yields after each window's item."""
     spec = model.window_spec
-    fields, count = episode_rows(episode, spec)
-    padded = blank_window(model.data, 1, len(episode) + spec.length - 1)
-    rows = optree.tree_map(lambda field: field[0], padded)
-    copy_rows(rows, spec.history, fields, slice(0, count))
+    form = RowFormat(model.data, spec)
+    pool, steps = pool_of([episode], form), np.arange(-spec.history, len(episode) + spec.future)
+    padded = gather_steps(pool, form, pool.spans, steps[None], closing=True)
+    rows = optree.tree_map(lambda field: field.numpy()[0], padded)
     for number, row in enumerate(zip(*optree.tree_leaves(rows), strict=True), start=1):
         writer.append(row)
         if number >= spec.length:

@@ -1,7 +1,7 @@
 """The learner's side of a Reverb replay, and what it shares with the server and the actors.
 
 The server has two tables. `windows` has one item for each step played. `learner` has one item: the
-learner's latest news, as JSON, and its weights.
+learner's latest status, as JSON, and its weights.
 """
 
 import json
@@ -15,9 +15,10 @@ import optree
 import tensorflow as tf
 
 from tf_dt.data.augment import CropRotate
-from tf_dt.data.windows import augmented
+from tf_dt.data.batching import Draws
+from tf_dt.data.rows import RowFormat, graph_function
 from tf_dt.errors import InputError
-from tf_dt.specs import blank_window
+from tf_dt.specs import Window, blank_fields
 from tf_dt.training.online.replay import Replay
 
 WINDOWS, LEARNER = "windows", "learner"
@@ -68,9 +69,8 @@ class ReverbReplay(Replay):
         while tables_of(self._client)[WINDOWS].current_size < settings.first_steps:
             time.sleep(0.2)
 
-        fields, structure = optree.tree_flatten(
-            blank_window(model.data, 1, model.window_spec.length)
-        )
+        form = RowFormat(model.data, model.window_spec)
+        fields, structure = optree.tree_flatten(blank_fields(form.fields, 1, form.spec.length))
         items = reverb.TrajectoryDataset(
             settings.replay,
             WINDOWS,
@@ -79,10 +79,16 @@ class ReverbReplay(Replay):
             max_in_flight_samples_per_worker=4 * self.batch_size,
             rate_limiter_timeout_ms=round(1000 * settings.patience),
         )
-        batches = items.batch(self.batch_size, drop_remainder=True).map(
-            lambda sample: optree.tree_unflatten(structure, sample.data)
-        )
-        return augmented(batches, augment, self.seed, self.step).prefetch(2)
+        augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
+        draws = Draws((self.seed,), self.batch_size, range(self.batch_size), chunk=1)
+
+        def window(number: tf.Tensor, sample: Any) -> Window:
+            return draws.augmented(
+                optree.tree_unflatten(structure, sample.data), augment, 0, number
+            )
+
+        batches = items.batch(self.batch_size, drop_remainder=True).enumerate(self.step)
+        return batches.map(graph_function(window)).prefetch(2)
 
     def fire(self, logs: Mapping[str, float]) -> None:
         self._publish()
@@ -91,11 +97,11 @@ class ReverbReplay(Replay):
         self._publish(finished=True)
 
     def _publish(self, finished: bool = False) -> None:
-        news = {
+        status = {
             "model": self.model.get_config(),
             "online": self.settings.model_dump(),
             "updates": self.step,
             "finished": finished,
         }
         weights = [weight.numpy() for weight in self.model.online.weights]
-        self._client.insert([json.dumps(news), *weights], {LEARNER: 1.0})
+        self._client.insert([json.dumps(status), *weights], {LEARNER: 1.0})

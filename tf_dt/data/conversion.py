@@ -1,0 +1,54 @@
+"""Episodes that a graph cannot read where they are, converted once to RLDS in the cache."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from tf_dt.data.formats import open_source
+from tf_dt.data.rows import IndexedEpisodes
+from tf_dt.data.source import Records
+from tf_dt.data.statistics import cache_folder
+from tf_dt.errors import InputError
+from tf_dt.runtime.progress import progress
+
+CACHE_VERSION = 1
+"""Raise this whenever the same episodes would be written differently."""
+
+log = logging.getLogger(__name__)
+
+
+def as_records(episodes: IndexedEpisodes) -> tuple[np.ndarray, list[Records]]:
+    """The episodes' table, with `shard` and `record` pointing into the files that are returned."""
+    table = episodes.table.copy()
+    files = [shard.records for shard in episodes.shards if shard.records]
+    native = np.array([shard.records is not None for shard in episodes.shards])
+    foreign = ~native[table["shard"]]
+    table["shard"] = (np.cumsum(native) - 1)[table["shard"]]
+    if foreign.any():
+        folder = _converted(episodes.where(foreign))
+        (split,) = json.loads((folder / "dataset_info.json").read_bytes())["splits"]
+        lengths = list(map(int, split["shardLengths"]))
+        table["shard"][foreign] = len(files) + np.repeat(np.arange(len(lengths)), lengths)
+        table["record"][foreign] = np.concatenate([np.arange(length) for length in lengths])
+        files += [shard.records for shard in open_source(folder) if shard.records]
+    return table, files
+
+
+def _converted(episodes: IndexedEpisodes) -> Path:
+    from tf_dt.data.formats.rlds_writer import write_rlds  # TFDS takes seconds to import.
+
+    content = hashlib.sha256(repr((CACHE_VERSION, episodes.fingerprint)).encode())
+    folder = cache_folder() / "converted" / content.hexdigest()[:32]
+    if not folder.exists():
+        log.info(
+            "The data exceeds the memory budget. Converting it once, to stream from %s", folder
+        )
+        try:
+            write_rlds(progress("Converting", "episode", episodes, leave=False), folder)
+        except InputError:
+            if not folder.exists():  # Otherwise another worker was first.
+                raise
+    return folder

@@ -1,0 +1,120 @@
+"""Loads whole episodes into a pool, a few at a time, so that nothing is held twice."""
+
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dt.data.pool import Pool
+from tf_dt.data.rows import RowFormat
+from tf_dt.data.source import Episode
+from tf_dt.specs import ArraySpec, Tensor, Window, map_observation, observation_items
+
+MOST_UNCOMPRESSED = 2**30
+"""Bytes of decoded steps. Above this, the memory that compressing frames saves is worth its time."""
+
+BLOCK_BYTES = 2**22
+"""Of the decoded steps that are copied at once."""
+
+
+def load_pool(
+    episodes: Iterable[Episode], table: Any, tasks: np.ndarray, form: RowFormat, compress: bool
+) -> Pool:
+    """A pool with one span for each episode.
+
+    Args:
+        table: Each episode's `steps`, `terminal`, `final_observation` and `weight`.
+        tasks: The number of each episode's task in the windows.
+        compress: Keep frames compressed.
+    """
+    steps, windows = table["steps"].astype(np.int64), form.window_counts(table)
+    counts, observed = form.row_counts(table)
+    origins = np.cumsum(counts) - counts
+    rows = blank_rows(form, counts.sum(), compress)
+    size, source = max(1, BLOCK_BYTES // form.step_bytes), iter(episodes)
+    edges = [0, *np.flatnonzero(np.diff(origins // size)) + 1, len(steps)]
+    for block in itertools.starmap(slice, itertools.pairwise(edges)):
+        some = list(itertools.islice(source, block.stop - block.start))
+        raw = {
+            "action": np.concatenate([episode.action for episode in some]),
+            "reward": np.concatenate([episode.reward for episode in some]),
+            "extras": {
+                name: np.concatenate([episode.extras[name][: len(episode)] for episode in some])
+                for name in form.data.extras
+            },
+        }
+        fields = form.step_fields(raw, steps[block], table["terminal"][block], tasks[block])
+        places = _places(origins[block], steps[block])
+        rows |= {name: _written(rows[name], places, values) for name, values in fields.items()}
+
+        places, parts = _places(origins[block], observed[block]), {}
+        by_episode = [observation_items(episode.observation) for episode in some]
+        for key, flat in observation_items(rows["observation"]).items():
+            for at, slab in _slabs([each[key] for each in by_episode], observed[block], size):
+                values = form.vectors(key, slab) if flat.dtype == tf.float32 else slab
+                if flat.dtype == tf.string:
+                    values = [_compressed(frame) for frame in slab]
+                flat = _written(flat, places[at], values)
+            parts[key] = flat
+        rows["observation"] = form.observation_of(parts)
+    spans = np.stack([origins, steps, counts, tasks, np.zeros_like(steps), windows], axis=1)
+    return Pool(rows, tf.constant(spans), tf.constant(np.cumsum(windows * table["weight"])))
+
+
+def pool_of(episodes: Sequence[Episode], form: RowFormat, compress: bool = False) -> Pool:
+    """`load_pool` for episodes that have no index."""
+    steps = np.array([len(episode) for episode in episodes])
+    observed = [min(map(len, observation_items(e.observation).values())) for e in episodes]
+    table = {
+        "steps": steps,
+        "terminal": np.array([episode.terminal for episode in episodes]),
+        "final_observation": observed > steps,
+        "weight": 1.0,
+    }
+    tasks = form.task_numbers([episode.task.name for episode in episodes])
+    return load_pool(episodes, table, tasks, form, compress)
+
+
+def blank_rows(form: RowFormat, capacity: int, compress: bool) -> Window:
+    """The rows of an empty pool."""
+
+    def zeros(field: ArraySpec, compress: bool) -> tf.Tensor:
+        if compress and field.is_image:
+            return tf.fill([1 + capacity], _compressed(np.zeros(field.shape, np.uint8)))
+        # Unlike `tf.zeros`, this always gives a buffer of its own, which can be written in place.
+        return tf.fill((1 + capacity, *field.shape), np.zeros((), field.dtype))
+
+    return {name: zeros(x, False) for name, x in form.stored.items() if name != "observation"} | {
+        "observation": map_observation(lambda x: zeros(x, compress), form.data.observation)
+    }
+
+
+def _compressed(frame: np.ndarray) -> bytes:
+    """A graph decodes this several times faster than a PNG."""
+    return zlib.compress(frame.tobytes(), level=1)
+
+
+def _places(origins: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The pool's rows for the first `counts` rows of episodes."""
+    return 1 + np.arange(counts.sum()) + np.repeat(origins - (np.cumsum(counts) - counts), counts)
+
+
+def _slabs(parts: Sequence[Any], counts: np.ndarray, size: int) -> Iterator[tuple[slice, Any]]:
+    """The first `counts` rows of `parts`, decoded about `size` at a time, and where those lie."""
+    pieces, start, stop = [], 0, 0
+    for part, count in zip(parts, counts.tolist(), strict=True):
+        for at in range(0, count, size):
+            pieces.append(np.asarray(part[at : min(at + size, count)]))
+            stop += len(pieces[-1])
+            if stop - start >= size:
+                yield slice(start, stop), np.concatenate(pieces)
+                pieces, start = [], stop
+    if pieces:
+        yield slice(start, stop), np.concatenate(pieces)
+
+
+def _written(flat: tf.Tensor, places: np.ndarray, values: Tensor) -> tf.Tensor:
+    return tf.raw_ops.InplaceUpdate(x=flat, i=places.astype(np.int32), v=values)
