@@ -77,9 +77,9 @@ def test_windows_that_start_at_the_models_step_continue_its_first_pass(episodes)
     for start in (0, 3):
         windows = episodes.windows(model.window_spec, ROWS, start=start)
         next(iter(windows))
-        callbacks = keras.callbacks.CallbackList(model=model)
+        callbacks = keras.callbacks.CallbackList(add_history=True, model=model)
         model.fit(windows, steps_per_epoch=3, callbacks=callbacks, verbose=0)
-        assert not callbacks.callbacks
+        assert len(callbacks.callbacks) == 1
     assert trained == drawn(episodes.windows(model.window_spec, ROWS), 6)
 
 

@@ -9,11 +9,15 @@ import tensorflow as tf
 
 from tf_dt.data import service as data_service
 from tf_dt.data.episodes import Episodes
+from tf_dt.data.windows import decoded_bytes
 from tf_dt.errors import InputError
 from tf_dt.models import rows
 from tf_dt.runtime import passes
 from tf_dt.runtime.workers import from_each_worker, remote_hosts, worker_of
 from tf_dt.specs import Window, WindowSpec
+
+MOST_IN_A_GRAPH = 1_500_000_000
+"""Bytes of data. A graph that is sent elsewhere must fit protobuf's 2 GB, so more is streamed."""
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,8 @@ def training_batches(
     readers = hosts or workers
     if batch_size % (devices := max(readers, strategy.num_replicas_in_sync)):
         raise InputError(f"A batch of {batch_size} does not divide among {devices} devices.")
+    if (service or hosts) and (size := decoded_bytes(episodes, window_spec)) > MOST_IN_A_GRAPH:
+        memory_budget = min(memory_budget, size - 1)
 
     def windows(size: int, worker: tuple[int, int] = (0, 1)) -> tf.data.Dataset:
         options = {"seed": seed, "start": start, "memory_budget": memory_budget, "worker": worker}
