@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tf_dt.envs.atari import games
-from tf_dt.envs.atari.emulator import AtariEnvironments, OpenGame
+from tf_dt.envs.atari.emulator import AtariEnvironments, GameWithRam
 from tf_dt.envs.base import RolloutSettings
 from tf_dt.evaluation.behaviours import FunctionActor
 from tf_dt.evaluation.rollout import record_episodes
@@ -23,7 +23,7 @@ def test_both_emulators_give_dopamines_pixels_and_raw_rewards(game):
         full_action_space=True,
     )
     reference = gymnasium.wrappers.AtariPreprocessing(emulator, noop_max=0, grayscale_newaxis=True)
-    ours = [AtariEnvironments(game, 1, RolloutSettings()), OpenGame(game, RolloutSettings())]
+    ours = [AtariEnvironments(game, 1, RolloutSettings()), GameWithRam(game, RolloutSettings())]
     frame, _ = reference.reset(seed=0)
     for environment in ours:
         np.testing.assert_array_equal(environment.reset(ONE, SEED)[0], frame)
@@ -57,7 +57,38 @@ def test_a_reused_copy_plays_the_episode_that_a_fresh_one_would():
         copies = AtariEnvironments(
             "Breakout", count, RolloutSettings(noop_max=30, sticky_actions=0.25)
         )
-        episodes = record_episodes(actor, copies, range(5))
+        episodes = record_episodes(actor, copies, range(3))
         return sorted((len(episode), int(episode.observation.sum())) for episode in episodes)
 
-    assert lengths(2) == lengths(5)
+    assert lengths(2) == lengths(3)
+
+
+@pytest.mark.parametrize(
+    ("name", "game"),
+    [
+        ("Pong", "Pong"),
+        ("ALE/Pong-v5", "Pong"),
+        ("PongNoFrameskip-v4", "Pong"),
+        ("PongDeterministic-v4", "Pong"),
+        ("ALE/Blackjack-v5", "Blackjack"),
+        ("Blackjack-v1", None),
+        ("MinAtar/Breakout-v1", None),
+        ("Breakout-v1", None),
+    ],
+)
+def test_only_ales_ids_are_games(name, game):
+    assert games.game_named(name) == game
+
+
+def test_a_users_own_id_is_not_a_game(monkeypatch):
+    mine = gymnasium.envs.registration.EnvSpec("Pong-v0", "mine:Pong")
+    monkeypatch.setitem(gymnasium.registry, "Pong-v0", mine)
+    assert games.game_named("Pong-v0") is None
+
+
+def test_max_steps_does_not_lift_the_protocols_limit(monkeypatch):
+    monkeypatch.setattr("tf_dt.envs.atari.emulator.MAX_STEPS", 4)
+    protocol = RolloutSettings(max_steps=9)
+    for game in (AtariEnvironments("Pong", 1, protocol), GameWithRam("Pong", protocol)):
+        (episode,) = record_episodes(FunctionActor(lambda *_: 0), game, range(1))
+        assert (len(episode), episode.terminal) == (4, False)

@@ -3,14 +3,15 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from tf_dt.envs.key_to_door import CELLS, DOOR_ROOM, KEY_ROOM, PHASE_STEPS, SIDE
+import tf_dt
+from tf_dt.envs.key_to_door import CELLS, DOOR_ROOM, KEY_ROOM, PHASE_STEPS, SIDE, SPECS
 
 UP, RIGHT, DOWN, LEFT = range(4)
 
 
 @pytest.fixture
 def environment():
-    return gymnasium.make("KeyToDoor-v0")
+    return gymnasium.make(SPECS["KeyToDoor-v0"])
 
 
 def room(observation):
@@ -36,7 +37,7 @@ def skip_door(observation):
 
 
 def test_the_relative_view_shows_the_way_to_the_item(environment):
-    relative = gymnasium.make("KeyToDoorRelative-v0")
+    relative = gymnasium.make(SPECS["KeyToDoorRelative-v0"])
     check_env(relative.unwrapped, skip_render_check=True)
     cells, offsets = (x.reset(seed=5)[0] for x in (environment, relative))
     for action in np.random.default_rng(0).integers(4, size=sum(PHASE_STEPS[:2]) + 1):
@@ -103,3 +104,10 @@ def test_unknown_actions_are_refused(environment, action):
     environment.reset(seed=0)
     with pytest.raises(ValueError, match="0 to 3"):
         environment.step(action)
+
+
+@pytest.mark.parametrize(("name", "size"), [("KeyToDoor-v0", 75), ("KeyToDoorRelative-v0", 5)])
+def test_its_ids_work_and_stay_out_of_gymnasiums_registry(name, size):
+    (episode,) = tf_dt.record(lambda *_: UP, name, 1)
+    assert (episode.task.environment, episode.observation.shape[1]) == (name, size)
+    assert name not in gymnasium.registry

@@ -1,15 +1,11 @@
-import dataclasses
-
 import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
 
 import tf_dt
-from tests.builders import TINY, random_episodes, tiny_model
+from tests.builders import tiny_model
 from tf_dt import InputError
-from tf_dt.evaluation.scores import GameScore, Scores
-from tf_dt.specs import Task
 
 
 @pytest.fixture(scope="module")
@@ -68,45 +64,57 @@ def test_a_wrong_environment_is_refused_with_the_difference(cartpole, environmen
         tf_dt.evaluate(cartpole, environment, 1)
 
 
-def test_data_cannot_make_gymnasium_import_a_module():
-    logged = [
-        dataclasses.replace(e, task=Task("x", "some_module:Env-v0"))
-        for e in random_episodes("discrete")
-    ]
-    policy = tf_dt.make_policy(tf_dt.from_preset("dt", tf_dt.load_episodes(logged), **TINY))
-    with pytest.raises(InputError, match="would import a module"):
-        tf_dt.evaluate(policy)
+def test_one_environment_object_is_never_stepped_as_many(cartpole):
+    class Open(gymnasium.Wrapper):
+        def close(self):
+            pytest.fail("closed the user's environment")
+
+    one = Open(gymnasium.make("CartPole-v1"))
+    ways = "CartPole-v1", one, lambda: one, lambda: gymnasium.Wrapper(one)
+    by_id, *others = (tf_dt.evaluate(cartpole, way, 4).games["CartPole-v1"].returns for way in ways)
+    assert others == [by_id] * 3
+
+
+def test_nan_observations_are_not_scored(cartpole):
+    def make():
+        plain = gymnasium.make("CartPole-v1")
+        return gymnasium.wrappers.TransformObservation(plain, lambda x: x * np.nan, None)
+
+    with pytest.raises(
+        InputError, match="observation is NaN or infinite in the episode with seed 5"
+    ):
+        tf_dt.evaluate(cartpole, make, seed=5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"episodes": 10**9}, "episodes: .* less than or equal to 1000000"),
+        ({"episodes": 0}, "episodes: .* greater than or equal to 1"),
+        ({"episodes": 10**6, "batch_size": 10**6}, "At most 4,096 environments"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"seed": -1}, "seed: .* greater than or equal to 0"),
+        ({"max_step": None}, "Did you mean 'max_steps'"),
+        ({"noop_max": 30}, "are for Atari games"),
+    ],
+)
+def test_bad_settings_are_refused(cartpole, options, message):
+    with pytest.raises(InputError, match=message):
+        tf_dt.evaluate(cartpole, "CartPole-v1", **options)
+
+
+def test_record_can_repeat_the_episodes_of_an_evaluation(cartpole):
+    scored = tf_dt.evaluate(cartpole, "CartPole-v1", 4, seed=2).games["CartPole-v1"]
+    recorded = tf_dt.record(cartpole, "CartPole-v1", 4, first_seed=2)
+    assert sorted(map(len, recorded)) == sorted(scored.lengths)
 
 
 def test_a_multi_game_policy_plays_any_game_with_that_games_actions(tmp_path):
     policy = tf_dt.make_policy(tiny_model("conv")[0], action_percentile=0, action_temperature=50)
-    (episode,) = tf_dt.record(policy, "Freeway", 1, max_steps=60)
-    assert set(episode.action) == {0, 2, 5}
+    (episode,) = tf_dt.record(policy, "Skiing", 1, max_steps=60)
+    assert set(episode.action) == {0, 3, 4}, "Skiing's own, without Breakout's FIRE"
     assert (len(episode.observation), episode.terminal) == (61, False)
     text = str(tf_dt.evaluate(policy, ["Breakout", "Pooyan"], 2, max_steps=20, noop_max=30))
     assert "Over 1 of 2 games" in text and "1 to 30 no-ops" in text and "at most 20 steps" in text
     tf_dt.save_gif(policy, tmp_path / "play.gif", ["Pong", "Boxing"], max_steps=9)
     assert Image.open(tmp_path / "play.gif").size == (504, 252)
-
-
-def test_scores_by_hand():
-    def game(task, random, human, normalised):
-        returns = [random + (human - random) * (normalised + spread) for spread in (-0.1, 0.1)]
-        return task, GameScore(task, returns, [1, 1], [0, 1], None, "")
-
-    games = [
-        game("Pong", -20.7, 14.6, 0),
-        game("Breakout", 1.7, 30.5, 1),
-        game("Boxing", 0.1, 12.1, 2),
-        game("Freeway", 0, 29.6, 6),
-        game("Enduro", 0, 860.5, 50),
-        game("Hopper", -20.272305, 3234.3, 0.5),
-    ]
-    summary = Scores(dict(games), {}).summary
-    human = summary["aggregates"]["human"]
-    assert [human["games"], human["iqm"]["value"], human["median"]["value"]] == pytest.approx(
-        [5, 3, 2]
-    )
-    np.testing.assert_allclose(human["median"]["interval"], [1.9, 2.1])
-    assert summary["games"]["Hopper"]["normalised"] == pytest.approx(0.5)
-    assert summary["games"]["Breakout"]["mean"] == pytest.approx(30.5)

@@ -1,28 +1,36 @@
-"""What the rollout loop needs from a batch of environments, and the rules that it plays under."""
+"""What the rollout loop needs from a batch of environments, and the protocol of a rollout."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
+from tf_dt.envs.references import Reference
 from tf_dt.errors import InputError
 from tf_dt.settings import Settings
 from tf_dt.specs import DataSpec, ObservationSpec, Task, describe_observation
+
+MAX_COPIES = 4096
 
 
 class RolloutSettings(Settings, frozen=True):
     """The settings that change a score. The defaults are those of Lee et al. 2022, B.4.
 
     Attributes:
-        max_steps: Cuts episodes short. By default 27,000 for Atari, else the environment's own.
+        max_steps: Truncates episodes. It never lifts a time limit that the environment has.
         noop_max: Atari episodes open with 1 to this many no-op frames.
         sticky_actions: The chance that an Atari frame repeats the action of the frame before.
     """
 
-    max_steps: int | None = Field(default=None, ge=1)
-    noop_max: int = Field(default=0, ge=0)
+    max_steps: int | None = Field(default=None, ge=1, le=10**9)
+    noop_max: int = Field(default=0, ge=0, le=1000)
     sticky_actions: float = Field(default=0.0, ge=0, le=1)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """These settings, with other values for those that were not given."""
+        unset = {key: x for key, x in defaults.items() if key not in self.model_fields_set}
+        return self.model_copy(update=unset)
 
 
 class Environments(ABC):
@@ -32,12 +40,14 @@ class Environments(ABC):
         task: Its name and action space.
         observation: The spec of one copy's observation.
         description: The simulator, its version and the protocol, to print beside a score.
+        reference: The published scores that hold for it, if there are any.
     """
 
     count: int
     task: Task
     observation: ObservationSpec
     description: str
+    reference: Reference | None = None
 
     @abstractmethod
     def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
@@ -45,13 +55,16 @@ class Environments(ABC):
 
     @abstractmethod
     def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        """Returns observation, reward, terminated and truncated. A final observation is real."""
+        """Returns observation, reward, terminated and truncated. A final observation is real.
+
+        What it returns for a copy whose episode is over means nothing until that copy is reset.
+        """
 
     def close(self) -> None:  # noqa: B027
         """Frees what garbage collection would not."""
 
     def check(self, data: DataSpec) -> None:
-        """Refuses to be played by a model of `data` that would misread it."""
+        """Refuses a model of `data` that would misread its observations or actions."""
         ours, theirs = self.task.action, data.action
         assert ours is not None
         declared = any(task.action for task in data.tasks)

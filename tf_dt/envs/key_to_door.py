@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 SIDE = 6
@@ -72,7 +73,7 @@ class KeyToDoor(gymnasium.Env):
         return self._observe(), 0.0, False, False, {}
 
     def _enter(self, room: int) -> None:
-        # The agent is placed afresh, or its position could carry news of the key between rooms.
+        # The agent is placed afresh, or its position could tell a later room about the key.
         agent, item = self.np_random.choice(CELLS, size=2, replace=False)
         self._room = room
         self._steps_left = PHASE_STEPS[room]
@@ -97,7 +98,8 @@ def _move(cell: int, action: int) -> int:
     return cell
 
 
-gymnasium.register("KeyToDoor-v0", entry_point=f"{__name__}:KeyToDoor")
-gymnasium.register(
-    "KeyToDoorRelative-v0", entry_point=f"{__name__}:KeyToDoor", kwargs={"relative": True}
-)
+SPECS = {
+    name: EnvSpec(name, f"{__name__}:KeyToDoor", kwargs=kwargs)
+    for name, kwargs in [("KeyToDoor-v0", {}), ("KeyToDoorRelative-v0", {"relative": True})]
+}
+"""The ids that tf_dt knows. They stay out of Gymnasium's registry, which the process shares."""

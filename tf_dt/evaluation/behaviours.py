@@ -1,16 +1,16 @@
-"""Actors without a model: plain functions, random play, teachers and D4RL's stored policies."""
+"""Actors without a model: plain functions, random actions and D4RL's stored policies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from optree import tree_map
 
-from tf_dt.envs.atari.emulator import OpenGame
-from tf_dt.envs.atari.teachers import TEACHERS
-from tf_dt.errors import InputError, unknown
+from tf_dt.data.formats.hdf5_links import checked_files
+from tf_dt.errors import InputError
 from tf_dt.evaluation.rollout import Actor
 from tf_dt.specs import State, Task
 
@@ -20,20 +20,26 @@ Behaviour = Callable[[Any, np.random.Generator], Any]
 
 @dataclass(frozen=True)
 class FunctionActor:
-    """Plays a `Behaviour`, with a generator seeded for each episode."""
+    """Follows a `Behaviour`, with a generator seeded for each episode."""
 
     behaviour: Behaviour
 
     def initial_state(self, batch_size: int, seed: int) -> State:
-        return {"seed": seed + np.arange(batch_size), "random": [None] * batch_size}
+        rows = np.arange(batch_size)
+        return {"seed": seed + rows, "random": [None] * batch_size, "running": rows >= 0}
 
     def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
         randoms = _generators(state["random"], state["seed"], is_first, stream=1)
-        action = [
-            self.behaviour(tree_map(lambda part, row=row: part[row], observation), random)
-            for row, random in enumerate(randoms)
-        ]
-        return state | {"random": randoms, "action": _as_actions(action)}
+        rows = np.flatnonzero(state["running"])
+        chosen = _as_actions(
+            [
+                self.behaviour(tree_map(lambda part, row=row: part[row], observation), randoms[row])
+                for row in rows
+            ]
+        )
+        action = np.zeros((len(randoms), *chosen.shape[1:]), chosen.dtype)
+        action[rows] = chosen
+        return state | {"random": randoms, "action": action}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,10 @@ class NoisyActor:
     actor: Actor
     task: Task
     epsilon: float
+
+    @property
+    def card(self) -> Any:
+        return getattr(self.actor, "card", None)
 
     def initial_state(self, batch_size: int, seed: int) -> State:
         return self.actor.initial_state(batch_size, seed) | {"noise": [None] * batch_size}
@@ -58,29 +68,12 @@ class NoisyActor:
         return state | {"noise": randoms, "action": _as_actions(action)}
 
 
-@dataclass(frozen=True)
-class Teacher:
-    """Plays one copy of a game from the emulator's RAM, which is never recorded."""
-
-    game: OpenGame
-
-    def __post_init__(self) -> None:
-        if self.game.task.name not in TEACHERS:
-            raise unknown("game with a teacher", self.game.task.name, TEACHERS)
-
-    def initial_state(self, batch_size: int, seed: int) -> State:
-        return {"seed": np.array([seed])}
-
-    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
-        ram = self.game.emulator.getRAM().astype(int)
-        action = TEACHERS[self.game.task.name](ram, ram if is_first[0] else state["ram"])
-        return state | {"ram": ram, "action": _as_actions([action])}
-
-
 def random_action(task: Task, random: np.random.Generator) -> Any:
     space = task.action
     assert space is not None
     if not space.discrete:
+        if not np.isfinite(space.low + space.high).all():
+            raise InputError(f"{task.name} has unbounded actions, so none can be drawn uniformly.")
         return random.uniform(space.low, space.high)
     legal = task.legal_actions or range(space.size)
     return legal[random.integers(len(legal))]
@@ -90,10 +83,11 @@ def d4rl_behaviour(path: str) -> Behaviour:
     """The soft actor-critic policy that a D4RL v2 file was recorded with."""
     names = ("fc0", "fc1", "last_fc", "last_fc_log_std")
     try:
+        checked_files(Path(path))
         with h5py.File(path) as file:
             stored = [file[f"metadata/policy/{name}"] for name in names]
             *hidden, mean, log_std = [(layer["weight"][()], layer["bias"][()]) for layer in stored]
-    except (KeyError, OSError) as error:
+    except (InputError, KeyError, OSError) as error:
         raise InputError(f"{path} is not a D4RL file with a behaviour policy: {error}") from None
 
     def behave(observation: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -102,6 +96,7 @@ def d4rl_behaviour(path: str) -> Behaviour:
                 f"The policy in {path} reads {hidden[0][0].shape[1]} numbers, "
                 f"but the environment's observations have shape {observation.shape}."
             )
+        observation = observation.astype(np.float32)  # As the policy was trained.
         for weight, bias in hidden:
             observation = np.maximum(weight @ observation + bias, 0)
         centre, spread = (weight @ observation + bias for weight, bias in (mean, log_std))
@@ -120,4 +115,6 @@ def _generators(current: list[Any], seeds: Any, is_first: Any, stream: int) -> l
 
 def _as_actions(actions: list[Any]) -> np.ndarray:
     array = np.array(actions)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"An action must be a number or an array of them, got {actions[0]!r}.")
     return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)

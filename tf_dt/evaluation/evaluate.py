@@ -1,21 +1,44 @@
-"""Playing a policy for its score."""
+"""Rolling out a policy for its score."""
 
+import collections
 import contextlib
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from tf_dt.envs.base import Environments, RolloutSettings
-from tf_dt.envs.registry import Environment, make_environments, refuse_imports
+from tf_dt.envs.of_data import environments_for, one_environment_for, reference_for
+from tf_dt.envs.options import EnvironmentOptions
+from tf_dt.envs.registry import ConfiguredEnvironment, Environment, make_environments
 from tf_dt.errors import InputError
 from tf_dt.evaluation.rollout import rollout
 from tf_dt.evaluation.scores import GameScore, Scores
+from tf_dt.evaluation.seeds import MAX_EPISODES, MAX_SEED
 from tf_dt.runtime.progress import progress
 from tf_dt.specs import State
 
 if TYPE_CHECKING:
     from tf_dt.policies.policy import Policy
+
+
+class EpisodeSettings(RolloutSettings, frozen=True):
+    """The arguments that `evaluate` and `record` share."""
+
+    episodes: int = Field(ge=1, le=MAX_EPISODES)
+    seed: int = Field(ge=0, le=MAX_SEED)
+
+    @classmethod
+    def given(cls, origin: str, protocol: Mapping[str, Any], **others: Any) -> Self:
+        """A part of the protocol that is None keeps its default, which may be the data's."""
+        known = RolloutSettings.model_fields
+        chosen = {key: x for key, x in protocol.items() if x is not None or key not in known}
+        return cls.parse(chosen, others, origin=origin)
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.episodes)
 
 
 def evaluate(
@@ -28,36 +51,27 @@ def evaluate(
     batch_size: int = 16,
     **protocol: Any,
 ) -> Scores:
-    """Plays `episodes` whole episodes in each environment, from the seeds `seed`, `seed + 1`, ….
+    """Runs `episodes` whole episodes in each environment, from the seeds `seed`, `seed + 1`, ….
 
     Args:
-        environments: Atari games, Gymnasium ids or factories. By default, those of the data.
+        environments: Games, Gymnasium ids, environments or factories. By default, the data's.
         target_return: In the units of training. By default a multi-game model draws its own, and
             others ask for a high return from their data.
-        batch_size: Episodes played at once. It changes the speed, not the episodes.
+        batch_size: Episodes run at once. It changes the speed, not the episodes.
         protocol: `max_steps`, `noop_max` and `sticky_actions`.
     """
-    if min(episodes, batch_size) < 1:
-        raise InputError(
-            f"episodes and batch_size must be at least 1, got {episodes} and {batch_size}."
-        )
-    rules, seeds = RolloutSettings.parse(protocol, origin="evaluate"), range(seed, seed + episodes)
-    chosen = environments_for(policy, environments)
-    for environment in chosen[1:]:  # A mistake in the last should not wait for the others to play.
-        with contextlib.closing(make_environments(environment, 1, rules)) as probe:
-            policy.card.settings_for(probe, target_return)
+    settings = EpisodeSettings.given("evaluate", protocol, episodes=episodes, seed=seed)
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise InputError(f"batch_size must be a whole number from 1, got {batch_size!r}.")
+    card, count = policy.card, min(settings.episodes, int(batch_size))
+    chosen = environments_for(card.data, environments)
+    names = _names(policy, chosen, settings, target_return) if len(chosen) > 1 else [""]
     games = {}
-    for environment in chosen:
-        with contextlib.closing(
-            make_environments(environment, min(episodes, batch_size), rules)
-        ) as copies:
-            name = copies.task.environment or copies.task.name
-            if name in games:
-                raise InputError(f"{name} is named twice. Evaluate each in a call of its own.")
-            games[name] = _play(
-                policy, copies, seeds, policy.card.settings_for(copies, target_return)
+    for name, environment in zip(names, chosen, strict=True):
+        with contextlib.closing(make_environments(environment, count, settings)) as copies:
+            games[name or copies.task.environment or copies.task.name] = _score(
+                policy, copies, settings.seeds, card.settings_for(copies, target_return)
             )
-    card = policy.card
     return Scores(
         games, {"clips_rewards": card.clips_rewards, "jpeg": card.jpeg, "inference": card.inference}
     )
@@ -67,6 +81,7 @@ def sweep_targets(
     policy: "Policy", environment: Environment, targets: Iterable[float], **options: Any
 ) -> dict[float, GameScore]:
     """What the policy achieves for each target return. `options` are those of `evaluate`."""
+    environment = one_environment_for(policy.card.data, environment)
     return {
         target: next(
             iter(evaluate(policy, environment, target_return=target, **options).games.values())
@@ -75,35 +90,42 @@ def sweep_targets(
     }
 
 
-def environments_for(
-    policy: "Policy", named: Environment | Sequence[Environment] | None
-) -> list[Environment]:
-    if isinstance(named, str) or callable(named):
-        return [named]
-    if named:
-        return list(named)
-    stored = [task.environment for task in policy.card.data.tasks if task.environment]
-    if not stored:
-        raise InputError(
-            "The training data names no environment. Name one, as in `--env Hopper-v5`."
+def _names(
+    policy: "Policy", chosen: list[Environment], protocol: RolloutSettings, target: float | None
+) -> list[str]:
+    """Tries each environment, so that a mistake in the last does not wait for the others."""
+    found = []
+    for environment in chosen:
+        with contextlib.closing(make_environments(environment, 1, protocol)) as probe:
+            policy.card.settings_for(probe, target)
+        changes = (
+            environment.changes
+            if isinstance(environment, ConfiguredEnvironment)
+            else str(EnvironmentOptions.from_json(probe.task.environment_options))
         )
-    return [refuse_imports(name, "The policy's data") for name in dict.fromkeys(stored)]
+        found.append((probe.task.environment or probe.task.name, changes))
+    variants = collections.Counter(name for name, _ in found)
+    names = [f"{name} ({how})" if how and variants[name] > 1 else name for name, how in found]
+    for name, times in collections.Counter(names).items():
+        if times > 1:
+            raise InputError(f"{name} is named twice. Evaluate each in a call of its own.")
+    return names
 
 
-def _play(policy: "Policy", copies: Environments, seeds: range, settings: State) -> GameScore:
+def _score(policy: "Policy", copies: Environments, seeds: range, settings: State) -> GameScore:
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
     with progress(copies.task.name, "episode", total=len(seeds), leave=False) as bar:
         for step in rollout(policy, copies, seeds, settings):
-            playing = step.episode >= 0
-            returns[step.episode[playing]] += step.reward[playing]
-            lengths[step.episode[playing]] += 1
+            running = step.episode >= 0
+            returns[step.episode[running]] += step.reward[running]
+            lengths[step.episode[running]] += 1
             bar.update(int(step.done.sum()))
-    target = settings.get("target_return")
     return GameScore(
         copies.task.name,
         returns.tolist(),
         lengths.tolist(),
         list(seeds),
-        target,
+        settings.get("target_return"),
         copies.description,
+        *(reference_for(policy.card.data, copies) or ()),
     )

@@ -1,35 +1,30 @@
 """Scores: raw, normalised and aggregated over games, with intervals and their protocol."""
 
-import csv
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.stats
 
-FORMAT_VERSION = 1
+from tf_dt.envs.references import SCALES, published_reference
+
+FORMAT_VERSION = 2
 RESAMPLES = 2000
-
-SCALES = {
-    "human": "random play is 0% and a human 100% (DQN Zoo's table, with 1 to 30 no-ops)",
-    "d4rl": "random play is 0% and D4RL's expert 100% (measured on older MuJoCo versions)",
-}
-
-with Path(__file__).with_name("reference_scores.csv").open(encoding="utf-8") as _table:
-    REFERENCES = {row["task"]: row for row in csv.DictReader(_table)}
+_RETURNS_RESAMPLED_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
 class GameScore:
-    """The episodes played in one environment, in the order of their seeds.
+    """The episodes of one environment, in the order of their seeds.
 
     Attributes:
-        task: Its name in the table of reference scores.
         returns: Sums of raw rewards.
         target_return: In the units of training. None if the model drew its own.
+        scale: What the normalised scores are relative to, if there are any.
+        reference_scores: The returns at 0% and 100%. Format 1 left them to the published table.
     """
 
     task: str
@@ -38,20 +33,20 @@ class GameScore:
     seeds: list[int]
     target_return: float | None
     protocol: str
+    scale: str | None = None
+    reference_scores: tuple[float, float] | None = None
 
     @property
     def mean(self) -> float:
         return float(np.mean(self.returns))
 
     @property
-    def scale(self) -> str | None:
-        return REFERENCES.get(self.task, {}).get("scale")
-
-    @property
-    def normalised(self) -> np.ndarray:
+    def normalised(self) -> np.ndarray | None:
         """Each return, with random play at 0 and the reference at 1."""
-        random, reference = (float(REFERENCES[self.task][key]) for key in ("random", "reference"))
-        return (np.array(self.returns) - random) / (reference - random)
+        published = published_reference(self.scale or "", self.task)
+        if not (scores := self.reference_scores or (published and published.scores)):
+            return None
+        return (np.array(self.returns) - scores[0]) / (scores[1] - scores[0])
 
 
 @dataclass(frozen=True)
@@ -66,21 +61,19 @@ class Scores:
         games = {
             name: vars(game)
             | _estimate([game.returns], lambda means: means[0], "mean")
-            | {
-                "normalised": float(game.normalised.mean()) if game.scale else None,
-                "scale": game.scale,
-            }
+            | {"normalised": None if (scores := game.normalised) is None else float(scores.mean())}
             for name, game in self.games.items()
         }
         aggregates = {}
         for scale in SCALES:
-            if scores := [game.normalised for game in self.games.values() if game.scale == scale]:
+            on_scale = [game.normalised for game in self.games.values() if game.scale == scale]
+            if normalised := [scores for scores in on_scale if scores is not None]:
                 aggregates[scale] = {
-                    "games": len(scores),
+                    "games": len(normalised),
                     "iqm": _estimate(
-                        scores, lambda means: scipy.stats.trim_mean(means, 0.25, axis=0)
+                        normalised, lambda means: scipy.stats.trim_mean(means, 0.25, axis=0)
                     ),
-                    "median": _estimate(scores, lambda means: np.median(means, axis=0)),
+                    "median": _estimate(normalised, lambda means: np.median(means, axis=0)),
                 }
         return {
             "format_version": FORMAT_VERSION,
@@ -93,20 +86,22 @@ class Scores:
         return "\n".join([*self._table(), "", *self._aggregates(), *self._conditions()])
 
     def _table(self) -> Iterator[str]:
-        row = "{:" + str(max(map(len, ["Game", *self.games]))) + "}  {:>10}  {:>20}  {:>10}  {:>8}"
-        yield row.format("Game", "Raw score", "95% interval", "Normalised", "Episodes")
+        rows = [("Environment", "Raw score", "95% interval", "Normalised", "Episodes")]
         for name, game in self.summary["games"].items():
-            normalised = "-" if game["normalised"] is None else f"{game['normalised']:.0%}"
-            interval = _span(game["interval"], ",.1f")
-            yield row.format(
-                name, f"{game['mean']:,.1f}", interval, normalised, len(game["returns"])
-            )
+            style = score_format(game["mean"], game["interval"])
+            normalised = "-" if game["normalised"] is None else _percent(game["normalised"])
+            raw = format(game["mean"], style), _span(game["interval"], style)
+            rows.append((name, *raw, normalised, f"{len(game['returns']):,}"))
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        for name, *cells in rows:
+            yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)])
 
     def _aggregates(self) -> Iterator[str]:
         for scale, aggregate in self.summary["aggregates"].items():
             if len(self.games) > 1:
                 iqm, median = (
-                    f"{estimate['value']:.0%} ({_span(estimate['interval'], '.0%')})"
+                    f"{_percent(estimate['value'])} "
+                    f"({' to '.join(map(_percent, estimate['interval'] or ())) or '-'})"
                     for estimate in (aggregate["iqm"], aggregate["median"])
                 )
                 count = f"{aggregate['games']} of {len(self.games)}"
@@ -125,6 +120,22 @@ class Scores:
         )
 
 
+def score_format(mean: float, interval: Sequence[float] | None = None) -> str:
+    """A format that shows a score to three digits, and tells the ends of its interval apart."""
+    width = interval[1] - interval[0] if interval else 0.0
+    size = max(abs(mean), width / 100)
+    if not 0 < size < math.inf:
+        return ",.1f"
+    decimals = 2 - math.floor(math.log10(size))
+    if width > size * 1e-7:  # A narrower one is only rounding.
+        decimals = max(decimals, -math.floor(math.log10(width)))
+    return ".2e" if size < 1e-6 else f",.{max(decimals, 1)}f"
+
+
+def _percent(share: float) -> str:
+    return format(share, ".1%" if 0 < abs(share) < 0.1 else ".0%")
+
+
 def _estimate(
     games: Sequence[Any], aggregate: Callable[[np.ndarray], Any], key: str = "value"
 ) -> dict[str, Any]:
@@ -135,8 +146,9 @@ def _estimate(
 
     interval = None
     if min(map(len, games)) > 1:
+        batch = max(1, _RETURNS_RESAMPLED_AT_ONCE // sum(map(len, games)))
         result = scipy.stats.bootstrap(
-            games, statistic, n_resamples=RESAMPLES, method="percentile", rng=0
+            games, statistic, n_resamples=RESAMPLES, batch=batch, method="percentile", rng=0
         )
         interval = [float(bound) for bound in result.confidence_interval]
     return {key: float(statistic(*games)), "interval": interval}

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import gymnasium as gym
@@ -6,8 +7,10 @@ import numpy as np
 import pytest
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
+from minari.serialization import serialize_space
 
-from tf_dt.data.source import EncodedFrames
+from tf_dt.data.formats import minari_folder
+from tf_dt.data.source import EncodedFrames, Unused
 from tf_dt.errors import InputError
 from tf_dt.specs import ActionSpec, Task
 
@@ -38,6 +41,7 @@ def save(tmp_path):
             rewards=[1.0] * steps,
             terminations=list(last & terminal),
             truncations=list(last),
+            infos={"cost": [0.5] * (steps + 1), "arm": {"qpos": np.ones((steps + 1, 2, 3))}},
         )
 
     def save(data_format="hdf5", **options):
@@ -60,7 +64,9 @@ def test_agrees_with_minari(read, save, data_format, jpeg):
     episode = result.episodes[0]
 
     assert result.ends == [(3, True), (2, False)]
-    assert episode.task == Task("CartPole", "CartPole-v1", ActionSpec(2, True), jpeg=jpeg)
+    task = dataclasses.replace(episode.task, environment_options=None)
+    assert task == Task("CartPole", "CartPole-v1", ActionSpec(2, True), jpeg=jpeg)
+    assert result.unused == {"infos/cost", "infos/arm/qpos", "observations/mission"}
     assert episode.action.tolist() == [0, 1, 0]
     assert {key: part.shape for key, part in episode.observation.items()} == {
         "blank": (4, 32, 32, 1),
@@ -86,7 +92,7 @@ def test_environment_that_would_import_code_is_left_out(read, save):
     path = storage.data_path / "metadata.json"
     path.write_text(path.read_text().replace("CartPole-v1", "some_module:Env-v0"))
     task = read(storage.data_path.parent).episodes[0].task
-    assert (task.name, task.environment) == ("demo-v0", None)
+    assert (task.name, task.environment) == ("", None)
 
 
 def test_missing_episode(read, save):
@@ -95,3 +101,38 @@ def test_missing_episode(read, save):
         del file["episode_1"]
     with pytest.raises(InputError, match=r"main_data.hdf5: 'episode_1' is missing"):
         read(folder)
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_infos_are_read_on_request(save, data_format):
+    (shard,) = minari_folder.open_folder(save(data_format).data_path, ["infos/arm/qpos", "other"])
+    first, _, unused = shard.read()
+    assert {key: x.shape for key, x in first.extras.items()} == {"infos/arm/qpos": (4, 2, 3)}
+    assert unused == Unused(("infos/cost", "observations/mission"))
+
+
+def test_external_storage_is_refused(read, save, tmp_path):
+    folder = save().data_path
+    (tmp_path / "mine.txt").write_bytes(b"private!" * 3)
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        del file["episode_0/rewards"]
+        file.create_dataset("episode_0/rewards", 3, "u1", external=[(tmp_path / "mine.txt", 0, 3)])
+    with pytest.raises(InputError, match="external storage"):
+        read(folder)
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (gym.spaces.Discrete(3, start=1), "counts from 1"),
+        (gym.spaces.MultiDiscrete([3, 2]), "is a MultiDiscrete"),
+        (gym.spaces.Dict(gear=gym.spaces.Discrete(4), steer=gym.spaces.Box(-1, 1)), "action/gear"),
+        (gym.spaces.Tuple([gym.spaces.Box(-1, 1), gym.spaces.Text(3)]), "'action/1' is a Text"),
+    ],
+)
+def test_actions_that_would_be_misread_are_refused(read, save, space, message):
+    path = save().data_path / "metadata.json"
+    metadata = json.loads(path.read_text()) | {"action_space": serialize_space(space)}
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=message):
+        read(path.parent)

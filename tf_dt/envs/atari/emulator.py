@@ -1,14 +1,18 @@
-"""Atari on ale-py, preprocessed as in Dopamine: grey, 4 frames a step, last two pooled, 84×84."""
+"""Atari on ale-py, preprocessed as in Dopamine: grey, 4 frames a step, last two pooled, 84×84.
+
+The preprocessing is ale-py's in a batch of games, and Gymnasium's in a single one.
+"""
 
 from typing import Any
 
 import ale_py
-import cv2
+import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from tf_dt.envs.atari import games
 from tf_dt.envs.base import Environments, RolloutSettings
+from tf_dt.envs.references import published_reference
 
 FRAME_SKIP = 4
 MAX_STEPS = 27_000
@@ -20,9 +24,9 @@ class AtariEnvironments(Environments):
     def __init__(self, game: str, count: int, protocol: RolloutSettings) -> None:
         self.count, self.task, self.observation = count, games.game_task(game), games.FRAME
         self._noop_max = protocol.noop_max
-        self._max_steps = protocol.max_steps or MAX_STEPS
+        self._max_steps = _max_steps(protocol)
         self._steps = np.zeros(count, int)
-        self.description = _describe(protocol)
+        self.description, self.reference = _describe(protocol), published_reference("human", game)
         self._games = AtariVectorEnv(
             games.ROMS[game],
             count,
@@ -40,6 +44,7 @@ class AtariEnvironments(Environments):
 
     def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         self._steps[chosen] = 0
+        seeds = seeds % 2**31
         while True:
             frames, info = self._games.reset(seed=seeds[chosen], options={"reset_mask": chosen})
             # The emulator may draw no no-ops at all. Those copies draw again, from another seed.
@@ -59,42 +64,52 @@ class AtariEnvironments(Environments):
         )
 
 
-class OpenGame(Environments):
-    """One copy that shows the same pixels, with its `emulator` in reach: the pool hides its RAM."""
+class GameWithRam(Environments):
+    """One copy that shows the same pixels, and also the RAM that the pool hides."""
 
     count, observation = 1, games.FRAME
 
     def __init__(self, game: str, protocol: RolloutSettings) -> None:
-        self.task, self._protocol = games.game_task(game), protocol
+        self.task, self._max_steps = games.game_task(game), _max_steps(protocol)
         self.description = _describe(protocol)
-
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        protocol, seed = self._protocol, int(seeds[0])
-        self.emulator = games.load_emulator(self.task.name, protocol.sticky_actions, seed)
-        self.emulator.reset_game()
-        self._steps_left = protocol.max_steps or MAX_STEPS
-        if protocol.noop_max:
-            for _ in range(np.random.default_rng(seed).integers(1, protocol.noop_max + 1)):
-                self.emulator.act(0)
-        return _shrink(self.emulator.getScreenGrayscale())
-
-    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        emulator, button = self.emulator, int(action[0])
-        reward = sum(emulator.act(button) for _ in range(FRAME_SKIP - 1))
-        before = emulator.getScreenGrayscale()
-        reward += emulator.act(button)
-        self._steps_left -= 1
-        frame = _shrink(np.maximum(before, emulator.getScreenGrayscale()))
-        return (
-            frame,
-            np.array([reward]),
-            np.array([emulator.game_over()]),
-            np.array([not self._steps_left]),
+        self._console = _Console(
+            games.ROMS[game], frameskip=1, repeat_action_probability=protocol.sticky_actions
+        )
+        self._game = gymnasium.wrappers.AtariPreprocessing(
+            self._console, protocol.noop_max, FRAME_SKIP, grayscale_newaxis=True
         )
 
+    def ram(self) -> np.ndarray:
+        return self._console.ale.getRAM().astype(int)
 
-def _shrink(screen: np.ndarray) -> np.ndarray:
-    return cv2.resize(screen, games.FRAME.shape[:2], interpolation=cv2.INTER_AREA)[None, ..., None]
+    def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        self._steps_left = self._max_steps
+        return self._game.reset(seed=int(seeds[0]))[0][None]
+
+    def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        frame, reward, *_ = self._game.step(int(action[0]))
+        self._steps_left -= 1
+        terminated, truncated = self._console.ale.game_over(), not self._steps_left
+        return frame[None], np.array([reward]), np.array([terminated]), np.array([truncated])
+
+
+class _Console(ale_py.AtariEnv):
+    """Takes the 18 actions, and leaves the screen to `AtariPreprocessing`.
+
+    It never reports an end, at which that wrapper would show the previous step's frame again.
+    """
+
+    def seed_game(self, seed: int | None = None) -> tuple[int, int]:
+        seed = (seed or 0) % 2**31
+        self.ale.setInt("random_seed", seed)
+        return seed, seed
+
+    def step(self, action: Any) -> Any:
+        return None, self.ale.act(action), False, False, {}
+
+
+def _max_steps(protocol: RolloutSettings) -> int:
+    return min(protocol.max_steps or MAX_STEPS, MAX_STEPS)
 
 
 def _describe(protocol: RolloutSettings) -> str:
@@ -102,5 +117,5 @@ def _describe(protocol: RolloutSettings) -> str:
     return (
         f"ale-py {ale_py.__version__}, frame skip {FRAME_SKIP}, "
         f"sticky actions {protocol.sticky_actions:g}, {noops}, all lives, "
-        f"at most {protocol.max_steps or MAX_STEPS:,} steps, unclipped rewards"
+        f"at most {_max_steps(protocol):,} steps, unclipped rewards"
     )

@@ -1,8 +1,10 @@
 """Facts about Atari games that both the data readers and the emulator need."""
 
 import functools
+import re
 
 import ale_py
+import gymnasium
 from ale_py import roms
 
 from tf_dt.errors import unknown
@@ -21,13 +23,19 @@ ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 """The emulator's name for each game: `MsPacman` is `ms_pacman`."""
 
 
-def load_emulator(game: str, sticky_actions: float = 0.0, seed: int = 0) -> ale_py.ALEInterface:
+def game_named(name: str) -> str | None:
+    """The game in `Pong`, `ALE/Pong-v5` or `PongNoFrameskip-v4`, but none in `Blackjack-v1`."""
+    registered = gymnasium.registry.get(name)
+    if registered and not str(registered.entry_point).startswith("ale_py."):
+        return None
+    match = re.fullmatch(r"ALE/(\w+)(?:-v5)?|(\w+?)(?:(?:NoFrameskip|Deterministic)?-v[04])?", name)
+    game = match and (match[1] or match[2])
+    return game if game in ROMS else None
+
+
+def silence_banner() -> None:
+    """Each of ale-py's own environments sets this level too, but only after the first banner."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    emulator = ale_py.ALEInterface()
-    emulator.setFloat("repeat_action_probability", sticky_actions)
-    emulator.setInt("random_seed", seed)
-    emulator.loadROM(str(roms.get_rom_path(ROMS[game])))
-    return emulator
 
 
 @functools.cache
@@ -35,5 +43,8 @@ def game_task(game: str) -> Task:
     """A game as a task. Its `legal_actions[i]` is the shared index of its minimal action `i`."""
     if game not in ROMS:
         raise unknown("Atari game", game, ROMS)
-    minimal_set = tuple(action.value for action in load_emulator(game).getMinimalActionSet())
+    silence_banner()
+    emulator = ale_py.ALEInterface()
+    emulator.loadROM(str(roms.get_rom_path(ROMS[game])))
+    minimal_set = tuple(action.value for action in emulator.getMinimalActionSet())
     return Task(name=game, environment=game, action=ACTIONS, legal_actions=minimal_set)

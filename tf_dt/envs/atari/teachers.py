@@ -7,11 +7,21 @@ y growing downwards, and velocities are in pixels a step.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from ale_py import Action
 from numpy.typing import NDArray
+
+from tf_dt.envs.atari.emulator import GameWithRam
+from tf_dt.envs.atari.games import game_named
+from tf_dt.envs.base import RolloutSettings
+from tf_dt.errors import unknown
+from tf_dt.specs import State
+
+STICKY_ACTIONS = 0.25
+"""What makes a teacher's episodes differ when no action is random (Machado et al. 2018)."""
 
 Ram: TypeAlias = NDArray[np.signedinteger]
 """The console's 128 bytes, widened from uint8 so that differences can be negative."""
@@ -124,3 +134,35 @@ TEACHERS: dict[str, Teacher] = {
     "Boxing": boxing,
     "FishingDerby": fishing_derby,
 }
+
+
+@dataclass(frozen=True)
+class TeacherActor:
+    """Acts in one copy of a game from the emulator's RAM, which is never recorded."""
+
+    game: GameWithRam
+
+    def initial_state(self, batch_size: int, seed: int) -> State:
+        return {"seed": np.array([seed])}
+
+    def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        ram = self.game.ram()
+        action = TEACHERS[self.game.task.name](ram, ram if is_first[0] else state["ram"])
+        return state | {"ram": ram, "action": np.array([action], np.int32)}
+
+
+def make_teacher(
+    name: str, protocol: RolloutSettings, has_noise: bool
+) -> tuple[TeacherActor, GameWithRam]:
+    """A teacher and its game. Both are deterministic, and no-ops give only a few starts.
+
+    Args:
+        has_noise: Some of its actions will be replaced by random ones.
+    """
+    title = game_named(name) or name
+    if title not in TEACHERS:
+        raise unknown("game with a teacher", name, TEACHERS)
+    if not has_noise:
+        protocol = protocol.with_defaults(sticky_actions=STICKY_ACTIONS)
+    game = GameWithRam(title, protocol)
+    return TeacherActor(game), game
