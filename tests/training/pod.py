@@ -22,7 +22,12 @@ def stand_in_for_tpus():
     class OnEachHost(tf.distribute.MirroredStrategy):
         def __init__(self, resolver):
             hosts = range(resolver.cluster_spec().num_tasks("worker"))
-            super().__init__([f"/job:worker/replica:0/task:{n}/device:CPU:0" for n in hosts])
+            devices = [f"/job:worker/replica:0/task:{n}/device:CPU:0" for n in hosts]
+            with tf.Graph().as_default():  # Only a TPU's strategy takes several hosts eagerly.
+                super().__init__(devices, tf.distribute.ReductionToOneDevice())
+            # As under a TPU's strategy, each host has a pipeline, and other work stays here.
+            self.extended._input_workers_devices = [(device, [device]) for device in devices]
+            self.extended._default_device = None
 
     resolvers.TPUClusterResolver, tf.distribute.TPUStrategy = resolver, OnEachHost
     tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
