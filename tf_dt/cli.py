@@ -234,8 +234,12 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="Of the first episode.")] = 0,
     target_return: Annotated[float | None, typer.Option(help="In training's units.")] = None,
     max_steps: Annotated[int | None, typer.Option(help="Cut episodes at this length.")] = None,
-    noop_max: Annotated[int, typer.Option(help="Open Atari games with 1 to N no-ops.")] = 0,
-    sticky_actions: Annotated[float, typer.Option(help="Atari's chance of a repeat.")] = 0.0,
+    noop_max: Annotated[
+        int | None, typer.Option(help="Open Atari games with 1 to N no-ops.  [default: the data's]")
+    ] = None,
+    sticky_actions: Annotated[
+        float | None, typer.Option(help="Atari's chance of a repeat.  [default: the data's]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Roll out whole episodes and print their scores. A run keeps every evaluation."""

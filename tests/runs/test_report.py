@@ -52,7 +52,7 @@ def test_the_page_stands_alone_and_names_stay_text(stored_run, tmp_path, monkeyp
     shutil.rmtree(unfinished / "policy")
     for run in (scored, unfinished):
         (run / "scores.json").unlink()
-    Run.at(scored).keep(scores_of(2, games=["Breakout", "Pong"]))
+    Run.at(scored).keep(scores_of(2, games=["Breakout", "Pong"], scale="human"))
     page = Page(tf_dt.report([scored, unfinished], tmp_path / "report[1]"))
 
     assert {source.split(";")[0] for source in page.sources} == {"data:image/png", "data:image/gif"}

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from tf_dt.errors import InputError
+from tf_dt.evaluation.scores import score_format
 from tf_dt.runs.reports import figures, tables
 from tf_dt.runs.reports.privacy import shown_setting, without_folders
 from tf_dt.runs.reports.records import Record, read_records
@@ -43,6 +44,7 @@ def report(
         page = templates.get_template("page.html").render(
             records=records,
             style=figures.style,
+            score_format=score_format,
             shown=shown_setting,
             scores=scores,
             aggregates=list(tables.aggregate_rows(records)),
