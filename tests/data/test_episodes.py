@@ -6,7 +6,6 @@ import pytest
 import tf_dt
 from tests.builders import counting_episodes, random_episodes
 from tf_dt import InputError
-from tf_dt.data import statistics
 from tf_dt.specs import ActionSpec, Task
 
 
@@ -72,17 +71,6 @@ def test_statistics_equal_numpys_over_all_sources():
 def arrays(**changes):
     fields = {"observations": np.arange(12.0).reshape(6, 2), "actions": np.arange(6) % 2}
     return fields | {"rewards": np.ones(6), "terminals": np.arange(6) % 3 == 2} | changes
-
-
-def test_statistics_are_cached_until_the_file_changes(tmp_path, monkeypatch):
-    passes, take_survey = [], statistics._scan
-    monkeypatch.setattr(statistics, "_scan", lambda s: passes.append(1) or take_survey(s))
-    path = tmp_path / "data.npz"
-    np.savez(path, **arrays())
-    assert tf_dt.load_episodes(path).fingerprint == tf_dt.load_episodes(path).fingerprint
-    assert len(passes) == 1
-    np.savez(path, **arrays(rewards=np.full(6, 2.0)))
-    assert tf_dt.load_episodes(path).returns().tolist() == [6, 6]
 
 
 @pytest.mark.parametrize(

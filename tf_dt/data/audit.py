@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data.episodes import Episodes
+from tf_dt.data.suspicions import suspicions
 from tf_dt.specs import describe_observation
 
 PERCENTILES = (0, 10, 25, 50, 75, 90, 100)
@@ -21,15 +22,18 @@ class Audit:
 
     def __str__(self) -> str:
         data = self.summary
+        total = data["reward_sum"]
         dropped = "".join(f" + {count:,} dropped ({why})" for why, count in data["dropped"].items())
         lines = [
             f"Episodes     {data['episodes']:,}, of which {data['terminal_episodes']:,} terminal",
             f"Steps        {data['steps']:,}",
             f"Rows read    {data['rows_read']:,} = {data['steps']:,} kept{dropped}",
-            f"Reward sum   {data['reward_sum']:,.2f}",
+            f"Reward sum   {total:{',.2f' if abs(total) >= 1 else '.3g'}}",
             f"Observation  {data['observation']}",
             f"Action       {data['action']}",
         ]
+        if data["unused"]:
+            lines.append(f"Unused keys  {', '.join(data['unused'])}")
         for name, task in data["tasks"].items():
             units = "clipped rewards" if task["clipped_rewards"] else "rewards"
             percentiles = "  ".join(
@@ -49,7 +53,8 @@ class Audit:
 
 
 def audit(episodes: Episodes) -> Audit:
-    """Counts, returns and oddities. Dropped rows and oddities are those of the whole source."""
+    """Counts, returns and oddities. What the readers noted is of the whole source."""
+    tasks = episodes.by_task()
     return Audit(
         {
             "episodes": len(episodes),
@@ -61,44 +66,28 @@ def audit(episodes: Episodes) -> Audit:
             "observation": describe_observation(episodes.spec.observation),
             "action": str(episodes.spec.action),
             "fingerprint": episodes.fingerprint,
-            "tasks": {name: _describe_task(task) for name, task in episodes.by_task().items()},
-            "suspicious": _suspicions(episodes),
+            "tasks": {name: _describe_task(task) for name, task in tasks.items()},
+            "suspicious": suspicions(episodes, tasks),
+            "unused": sorted(episodes.index.unused),
         }
     )
 
 
 def _describe_task(episodes: Episodes) -> dict[str, Any]:
     returns = episodes.returns()
-    counts, edges = np.histogram(
-        returns.astype(np.float32).astype(float), BINS if np.ptp(returns) else 1
-    )
+    low, high = returns.min(), returns.max()
+    edges = np.linspace(low, high, 1 + (BINS if high - low > 1e-9 * abs(high) else 1))
+    counts, _ = np.histogram(returns, edges)
     return {
-        "environment": episodes.spec.tasks[0].environment,
+        "environment": episodes.tasks[0].environment,
         "episodes": len(episodes),
         "steps": episodes.steps,
-        "clipped_rewards": any(task.clipped_rewards for task in episodes.spec.tasks),
+        "clipped_rewards": any(task.clipped_rewards for task in episodes.tasks),
         "mean_return": float(returns.mean()),
         "return_percentiles": {str(p): float(np.percentile(returns, p)) for p in PERCENTILES},
         "top_10_percent_from": float(episodes.top_fraction(0.1).returns().min()),
         "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
     }
-
-
-def _suspicions(episodes: Episodes) -> list[str]:
-    index = episodes.index
-    found = [*index.faults.values(), *(f"{kind}: {n:,}" for kind, n in index.suspicious.items())]
-    for key, moments in index.moments.items():
-        if constant := np.flatnonzero(np.equal(moments.low, moments.high)).tolist():
-            listed = ", ".join(map(str, constant[:10])) + ", …" * (len(constant) > 10)
-            found.append(
-                f"{key} is constant in {len(constant)} of {len(moments.low)} features: {listed}"
-            )
-    for name, task in episodes.by_task().items():
-        if not task.returns().any():
-            found.append(
-                f"{name} has no reward: every return is 0, so a target return means nothing"
-            )
-    return found
 
 
 def _draw_histogram(counts: list[int], edges: list[float], line: float) -> list[str]:

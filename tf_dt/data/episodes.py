@@ -1,7 +1,7 @@
 """`Episodes`: an index of whole episodes, which are read from their source only when needed."""
 
 import dataclasses
-import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from tf_dt.data import selection
+from tf_dt.data.description import data_spec, fingerprint
+from tf_dt.data.index import ENTRY, Index, join, renumbered
 from tf_dt.data.source import Episode, Shard
-from tf_dt.data.statistics import Entry, Index
+from tf_dt.envs.atari import games
 from tf_dt.errors import InputError, unknown
-from tf_dt.specs import ActionSpec, DataSpec, ReturnRange, Task, WindowSpec
+from tf_dt.specs import DataSpec, ReturnRange, Task, WindowSpec
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_MEMORY_BUDGET = 4 * 2**30
 TARGET_PERCENTILE = 99
 
-_TABLE = np.dtype([*Entry.__annotations__.items(), ("weight", float)])
+_TABLE = np.dtype([*ENTRY.descr, ("weight", "f8"), ("group", "i8"), ("first_weight", "f8")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +38,22 @@ class Episodes:
     Attributes:
         shards: Where the episodes are.
         index: What was measured on all of them, selected or not.
-        table: An `Entry` for each selected episode, and the `weight` of its steps in sampling.
+        table: An `ENTRY` for each selected episode, and the `weight` of its steps in sampling.
+            Each `group` keeps its share of the samples through selections, and `first_weight` is
+            the weight as it would be without that.
+        pooled: The tasks that join differently named files, none of which names a task.
     """
 
     shards: tuple[Shard, ...]
     index: Index
     table: np.ndarray
+    pooled: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, shards: Sequence[Shard], index: Index) -> "Episodes":
-        table = np.array([(*entry, 1.0) for entry in index.entries], _TABLE)
+        table = np.zeros(len(index.entries), _TABLE)
+        table[list(ENTRY.names or ())] = index.entries
+        table["weight"] = table["first_weight"] = 1
         return cls(tuple(shards), index, table)
 
     def __len__(self) -> int:
@@ -58,14 +67,15 @@ class Episodes:
         for part in self.by_shard():
             shard = self.shards[part.table["shard"][0]]
             stored = enumerate(item for item in shard.read() if isinstance(item, Episode))
-            for entry in part.table:
-                episode = next((item for at, item in stored if at == entry["position"]), None)
-                if episode is None or not _matches(episode, entry):
+            columns = (part.table[key].tolist() for key in ("position", "task", "steps"))
+            for position, task, steps, total in zip(*columns, part.returns().tolist(), strict=True):
+                episode = next((item for at, item in stored if at == position), None)
+                if episode is None or not _matches(episode, steps, total):
                     raise InputError(
                         f"{shard.name} changed since it was indexed. A source must give the same "
                         "episodes in the same order each time: load it again, without shuffling."
                     )
-                yield _as_task(episode, self.index.tasks[entry["task"]])
+                yield _as_task(episode, self.index.tasks[task])
 
     @property
     def steps(self) -> int:
@@ -78,7 +88,7 @@ class Episodes:
     @property
     def reward_range(self) -> tuple[float, float]:
         """From the lowest reward of a step to the highest, widened to hold 0."""
-        if any(task.delayed_rewards for task in self.spec.tasks):
+        if any(task.delayed_rewards for task in self.tasks):
             return min(0.0, self.returns().min()), max(0.0, self.returns().max())
         return self.index.reward_range
 
@@ -87,9 +97,12 @@ class Episodes:
         return not self.table["terminal"].all()
 
     def mean_and_deviation(self, key: str) -> tuple[np.ndarray, np.ndarray]:
-        """Of each feature of `action`, `observation` or `observation/<key>`, unless an image."""
+        """Of each feature of `action`, `observation` or `observation/<key>`, unless an image.
+
+        Both are float64 in the data's own units. Only a constant feature has a deviation of 0.
+        """
         moments = self.index.moments[key]
-        return np.array(moments.mean), np.sqrt(moments.variance)
+        return moments.mean.copy(), moments.deviation
 
     def returns(self, clip_rewards: bool = False) -> np.ndarray:
         """Each episode's sum of rewards, as stored or clipped to [-1, 1]."""
@@ -107,21 +120,26 @@ class Episodes:
 
     @cached_property
     def spec(self) -> DataSpec:
-        tasks = tuple(self.index.tasks[number] for number in np.unique(self.table["task"]))
-        assert self.index.observation is not None
-        return DataSpec(self.index.observation, _action_space(self.index, tasks), tasks)
+        tables = {name: part.table for name, part in self.by_task().items()}
+        return data_spec(self.index, self.tasks, tables)
+
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        return tuple(self.index.tasks[number] for number in np.unique(self.table["task"]))
 
     @property
     def task_names(self) -> list[str]:
-        return list(dict.fromkeys(task.name for task in self.spec.tasks))
+        return list(dict.fromkeys(task.name for task in self.tasks))
 
     @property
+    def domain(self) -> str | None:
+        """The kind of task that presets have settings for, if it is one."""
+        return "atari" if self.spec.action == games.ACTIONS else None
+
+    @cached_property
     def fingerprint(self) -> str:
-        """Identifies the data by what it holds, wherever its files are."""
-        summary = repr(
-            (self.spec, sorted((k, m.low, m.high) for k, m in self.index.moments.items()))
-        )
-        return hashlib.sha256(self.table.tobytes() + summary.encode()).hexdigest()[:16]
+        """Identifies the data by what it holds, whatever its files' names and order."""
+        return fingerprint(self.index, self.table)
 
     def windows(
         self,
@@ -134,147 +152,150 @@ class Episodes:
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         worker: tuple[int, int] = (0, 1),
     ) -> "tf.data.Dataset":
-        """An endless data set of `Window` batches, for `model.fit`.
+        """An endless data set of `Window` batches, for `model.fit`. Each new iterator draws anew.
 
         Args:
             spec: Usually `model.window_spec`.
             batch_size: Windows in a batch, over all replicas.
             augment: Applied to images, with one draw for each window.
-            seed: The same seed gives the same batches.
+            seed: The same seed gives the same batches, pass by pass.
             start: The number of batches already trained on, when resuming.
             memory_budget: Bytes of decoded steps to hold. Larger data streams from its shards.
-            worker: This process's number and the count of all. Each streams only its own shards.
+            worker: This process's number and the count of all. It makes only its own rows.
         """
-        from tf_dt.data.windows import window_dataset  # It imports this module, and TensorFlow.
+        from tf_dt.data.windows import window_dataset  # It imports TensorFlow.
 
         return window_dataset(self, spec, batch_size, augment, seed, start, memory_budget, *worker)
 
     def where(self, keep: np.ndarray) -> "Episodes":
-        """The episodes at which the boolean array `keep` is true."""
+        """The episodes at which the boolean array `keep` is true. Weighted shares still hold."""
         if not np.any(keep):
             raise InputError(f"The selection keeps none of {self!r}.")
-        return dataclasses.replace(self, table=self.table[keep])
+        table = selection.keeping_shares(self.table, self.table[np.asarray(keep)])
+        return dataclasses.replace(self, table=table)
+
+    def rows(self, which: np.ndarray | slice) -> "Episodes":
+        """Those rows of the table, with their weights as they are."""
+        return dataclasses.replace(self, table=self.table[which])
 
     def by_task(self) -> dict[str, "Episodes"]:
-        return {name: self.where(self._is_task(name)) for name in self.task_names}
+        parts = map(self.rows, selection.members_by(self._task_labels))
+        return dict(zip(self.task_names, parts, strict=True))
 
     def by_shard(self) -> list["Episodes"]:
-        edges = np.flatnonzero(np.diff(self.table["shard"])) + 1
-        return [dataclasses.replace(self, table=part) for part in np.split(self.table, edges)]
+        edges = [0, *np.flatnonzero(np.diff(self.table["shard"])) + 1, len(self)]
+        return [self.rows(slice(*pair)) for pair in itertools.pairwise(edges)]
 
     def only(self, *tasks: str) -> "Episodes":
         """The episodes of the named tasks."""
+        names = self.task_names
         for name in tasks:
-            if name not in self.task_names:
-                raise unknown("task", name, self.task_names)
-        return self.where(self._is_task(*tasks))
+            if name not in names:
+                raise unknown("task", name, names, self._pooling_advice())
+        return self.where(np.isin(self._task_labels, [names.index(name) for name in tasks]))
 
     def top_fraction(
         self, fraction: float, of: Literal["episodes", "steps"] = "episodes"
     ) -> "Episodes":
-        """Each task's best episodes by return, at least one: the expert set, and %BC's data."""
-        return self.where(self._leading(fraction, -self.returns(), of))
+        """The best episodes by return of each task and weighted source, at least one of each.
+
+        This is the expert set, and %BC's data.
+        """
+        sizes = {"steps": self.table["steps"], "episodes": np.ones(len(self))}
+        if of not in sizes:
+            raise unknown("unit", of, sizes)
+        labels = selection.cross(self._task_labels, self.table["group"])
+        return self.where(selection.leading(fraction, -self.returns(), sizes[of], labels))
 
     def uniform_fraction(self, fraction: float, seed: int = 0) -> "Episodes":
         """Random whole episodes that hold `fraction` of each task's steps, at least one."""
-        order = np.random.default_rng(seed).random(len(self))
-        return self.where(self._leading(fraction, order, "steps"))
+        rank = np.random.default_rng(seed).random(len(self))
+        keep = selection.leading(fraction, rank, self.table["steps"], self._task_labels)
+        return self.where(selection.with_one_of_each(keep, rank, self.table["group"]))
 
     def split(self, validation_fraction: float, seed: int = 0) -> tuple["Episodes", "Episodes"]:
-        """Training and validation episodes. Every task is in both."""
-        order = np.random.default_rng(seed).random(len(self))
-        held_out = self._leading(validation_fraction, order, "episodes")
-        for name in self.task_names:
-            if held_out[self._is_task(name)].all():
-                raise InputError(f"The validation split leaves no episode of {name} to train on.")
+        """Training and validation episodes. Copies of an episode are all on one side."""
+        rank, tasks = np.random.default_rng(seed).random(len(self)), self._task_labels
+        held_out = selection.held_out(
+            validation_fraction, rank, self.table["identity"], tasks, self.table["group"]
+        )
+        left = np.bincount(tasks, ~held_out) * held_out.any()
+        if not left.all():
+            raise InputError(
+                f"The validation split leaves no episode of {self.task_names[left.argmin()]} to "
+                "train on. It needs at least two episodes that differ."
+            )
         return self.where(~held_out), self.where(held_out)
 
     def balance_tasks(self) -> "Episodes":
         """Samples every task equally often, however many steps it has."""
-        return self._reweighted([(self._is_task(name), 1.0) for name in self.task_names])
+        shares = np.ones(len(self.task_names))
+        if len(shares) == 1 and (advice := self._pooling_advice()):
+            raise InputError(f"There is only one task to balance. {advice}")
+        table = selection.with_shares(self.table, self._task_labels, shares)
+        return dataclasses.replace(self, table=table)
 
     def delay_rewards(self) -> "Episodes":
-        """Moves each episode's rewards to its last step, as `DelayedReward` does in play."""
+        """Moves each episode's rewards to its last step, as `DelayedReward` does in rollouts."""
         tasks = [dataclasses.replace(task, delayed_rewards=True) for task in self.index.tasks]
         table = self.table.copy()
         table["clipped_return"] = table["episode_return"].clip(-1, 1)
-        return Episodes(self.shards, dataclasses.replace(self.index, tasks=tasks), table)
+        index = dataclasses.replace(self.index, tasks=tasks)
+        return dataclasses.replace(self, index=index, table=table)
 
-    def _is_task(self, *names: str) -> np.ndarray:
-        return np.array([task.name in names for task in self.index.tasks])[self.table["task"]]
+    @cached_property
+    def _task_labels(self) -> np.ndarray:
+        """For each episode, the place of its task in `task_names`."""
+        places = {name: place for place, name in enumerate(self.task_names)}
+        return np.array([places.get(task.name, -1) for task in self.index.tasks])[
+            self.table["task"]
+        ]
 
-    def _leading(self, fraction: float, rank: np.ndarray, unit: str) -> np.ndarray:
-        """Marks each task's lowest-ranked episodes while they fit in `fraction` of its `unit`."""
-        if not 0 < fraction <= 1:
-            raise InputError(f"A fraction must be above 0 and at most 1, got {fraction}.")
-        sizes = {"steps": self.table["steps"], "episodes": np.ones(len(self))}
-        if unit not in sizes:
-            raise unknown("unit", unit, sizes)
-        keep = np.zeros(len(self), bool)
-        for name in self.task_names:
-            members = np.flatnonzero(self._is_task(name))
-            members = members[np.argsort(rank[members], kind="stable")]
-            total = np.cumsum(sizes[unit][members])
-            keep[members[: max(1, np.sum(total / total[-1] <= fraction))]] = True
-        return keep
-
-    def _reweighted(self, groups: Sequence[tuple[np.ndarray, float]]) -> "Episodes":
-        table = self.table.copy()
-        for members, share in groups:
-            table["weight"][members] *= share / (table["weight"] * table["steps"])[members].sum()
-        table["weight"] /= table["weight"].max()
-        return dataclasses.replace(self, table=table)
+    def _pooling_advice(self) -> str:
+        pooled = [name for name in self.task_names if name in self.pooled]
+        if not pooled:
+            return ""
+        return (
+            f"The files of '{pooled[0]}' name no task, so they are one. To keep them apart, list "
+            "each in `data.sources`, or load each and `mix` them."
+        )
 
 
 def mix(parts: Sequence[Episodes], weights: Sequence[float] | None = None) -> Episodes:
-    """Joins data sets. Each is sampled in proportion to its weight, by default to its steps."""
-    if weights is not None and (len(weights) != len(parts) or min(weights) <= 0):
+    """Joins data sets. Each is sampled in proportion to its weight, by default to its steps.
+
+    Later selections and splits keep the shares that `weights` give.
+    """
+    shares = np.array([part.steps for part in parts] if weights is None else weights, float)
+    if not parts or len(shares) != len(parts) or not np.all((shares > 0) & (shares < np.inf)):
         raise InputError(f"Expected {len(parts)} positive weights, one a data set, got {weights}.")
-    index, shards, tables = Index(), list[Shard](), []
-    for part in parts:
-        index.extend(part.index, len(shards), part.shards[0].name)
-        table = part.table.copy()
-        table["shard"] += len(shards)
-        table["task"] = np.array([*map(index.tasks.index, part.index.tasks)])[table["task"]]
-        tables.append(table)
-        shards += part.shards
-    mixed = Episodes(tuple(shards), index, np.concatenate(tables))
-    owner = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    if weights is None:
-        return mixed._reweighted([(owner == i, part.steps) for i, part in enumerate(parts)])
-    return mixed._reweighted([(owner == i, weight) for i, weight in enumerate(weights)])
+    firsts = np.cumsum([0, *(len(part.shards) for part in parts)]).tolist()
+    index = join((part.index, firsts[i], part.shards[0].name) for i, part in enumerate(parts))
+    numbers, tables, listed = {task: i for i, task in enumerate(index.tasks)}, [], 0
+    for part, first in zip(parts, firsts, strict=False):
+        tables.append(renumbered(part.table, first, [numbers[x] for x in part.index.tasks], listed))
+        listed += len(part.index.actions)
+    table = np.concatenate(tables)
+    if weights is not None or table["group"].any():
+        owner = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        table = selection.with_shares(table, owner, shares)
+    shards = tuple(shard for part in parts for shard in part.shards)
+    return Episodes(shards, index, table, tuple(name for part in parts for name in part.pooled))
 
 
-def _matches(episode: Episode, entry: np.void) -> bool:
-    total = episode.reward.sum(dtype=np.float64)
-    same_return = not np.isfinite(total) or np.isclose(total, entry["episode_return"])
-    return len(episode) == entry["steps"] and bool(same_return)
+def _matches(episode: Episode, steps: int, episode_return: float) -> bool:
+    total = float(episode.reward.sum(dtype=np.float64))
+    if len(episode) != steps:
+        return False
+    if total == episode_return or not np.isfinite(total):
+        return True
+    return abs(total - episode_return) <= 1e-6 * np.abs(episode.reward).sum(dtype=np.float64)
 
 
 def _as_task(episode: Episode, task: Task) -> Episode:
+    reward = episode.reward
     if task.delayed_rewards and not episode.task.delayed_rewards:
         reward = np.zeros_like(episode.reward)
         reward[-1] = episode.reward.sum(dtype=np.float64)
-        return dataclasses.replace(episode, reward=reward, task=task)
-    return episode
-
-
-def _action_space(index: Index, tasks: Sequence[Task]) -> ActionSpec:
-    """The space that the tasks declare, widened to hold the actions of those that do not."""
-    declared = {task.action: task.name for task in tasks if task.action}
-    if len(declared) > 1:
-        spaces = "; ".join(f"{name} has {space!r}" for space, name in declared.items())
-        raise InputError(f"These tasks do not share an action space: {spaces}.")
-    space, seen = next(iter(declared), None), index.moments["action"]
-    assert index.action is not None
-    if index.action.dtype == "int32":
-        size = int(seen.high[0]) + 1
-        silent = [task.name for task in tasks if not task.action]
-        if space and silent and (space.names or size > space.size):
-            raise InputError(
-                f"{silent[0]} does not declare the actions that {declared[space]} has."
-            )
-        return space or ActionSpec(size, discrete=True)
-    if space and space.low and np.isfinite([space.low, space.high]).all():
-        return space
-    return ActionSpec(len(seen.low), discrete=False, low=tuple(seen.low), high=tuple(seen.high))
+    parts = episode.observation, episode.action, reward, episode.terminal
+    return Episode(*parts, task, episode.extras, episode.record)

@@ -1,12 +1,18 @@
 """From anything that holds episodes to `Episodes`."""
 
+import dataclasses
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from tf_dt.data.episodes import Episodes, mix
-from tf_dt.data.formats import open_source
-from tf_dt.data.statistics import index_source
+import numpy as np
+
+from tf_dt.data.episodes import Episodes
+from tf_dt.data.index import Index, join
+from tf_dt.data.source import UNNAMED, Shard
+from tf_dt.data.stored_index import open_and_index
 from tf_dt.errors import InputError
 
 
@@ -14,14 +20,19 @@ def load_episodes(
     *sources: Any,
     split: str | None = None,
     observation_keys: Sequence[str] | None = None,
+    fields: Sequence[str] = (),
     allow_faults: bool = False,
 ) -> Episodes:
     """Indexes and checks one or more sources. The first load of a file reads it through once.
+
+    All data that names no task is one task, however many files hold it. `mix` keeps sets apart.
 
     Args:
         sources: Paths, TFDS names, RLDS `tf.data.Dataset`s or arrays; see `docs/formats.md`.
         split: The TFDS split, by default `train`.
         observation_keys: The parts of a nested observation to keep, by default all numeric ones.
+        fields: Further arrays with a row for each step, such as `infos/cost`. They are kept as
+            `Episode.extras`, and become fields of the windows.
         allow_faults: Load data with NaNs or impossible actions, to inspect it.
 
     Raises:
@@ -31,19 +42,44 @@ def load_episodes(
         sources = tuple(sources[0])
     if not sources:
         raise InputError("No data was named.")
-    parts = []
+    shards, parts = list[Shard](), []
     for source in sources:
-        shards = open_source(source, split=split, observation_keys=observation_keys)
-        index = index_source(shards, options=repr((split, observation_keys)))
-        if not index.entries:
+        found, index = open_and_index(
+            source, split=split, observation_keys=observation_keys, fields=fields
+        )
+        if not len(index.entries):
             name = source if isinstance(source, str | os.PathLike) else "The data"
             raise InputError(f"{name} is empty: it has no episode with an action.")
         if index.faults and not allow_faults:
             raise InputError(next(iter(index.faults.values())))
-        parts.append(Episodes.of(shards, index))
-    episodes = parts[0] if len(parts) == 1 else mix(parts)
+        parts.append((index, len(shards), found[0].name))
+        shards += found
+    episodes = _with_named_tasks(shards, parts[0][0] if len(parts) == 1 else join(parts))
     _ = episodes.spec  # Refuses tasks whose actions differ, now rather than at first use.
     return episodes
+
+
+def label_of(shard: Shard) -> str:
+    """What to call a shard's episodes: its file's name, without a number at the end."""
+    name = Path(shard.files[0]).stem if shard.files else shard.name.removesuffix(" in memory")
+    return re.sub(r"(^|[-_])\d+(-of-\d+)?$", "", name) or "episodes"
+
+
+def _with_named_tasks(shards: Sequence[Shard], index: Index) -> Episodes:
+    """Names the unnamed task after its files if they agree, and otherwise after their folder."""
+    if UNNAMED not in index.tasks:
+        return Episodes.of(shards, index)
+    number = index.tasks.index(UNNAMED)
+    holders = np.unique(index.entries["shard"][index.entries["task"] == number])
+    labels = {label_of(shards[shard]) for shard in holders}
+    folders = {Path(file).absolute().parent for x in holders for file in shards[x].files[:1]}
+    name = next(iter(labels)) if len(labels) == 1 else "episodes"
+    if len(labels) > 1 and folders:
+        name = Path(os.path.commonpath(folders)).resolve().name or name
+    tasks = list(index.tasks)
+    tasks[number] = dataclasses.replace(UNNAMED, name=name)
+    episodes = Episodes.of(shards, dataclasses.replace(index, tasks=tasks))
+    return dataclasses.replace(episodes, pooled=(name,) * (len(labels) > 1))
 
 
 def _is_list_of_paths(source: Any) -> bool:

@@ -75,6 +75,10 @@ def _swap_red_and_blue(image: np.ndarray) -> np.ndarray:
     return image if conversion is None else cv2.cvtColor(image, conversion)
 
 
+UNNAMED = Task("")
+"""The task of data that names none. `load_episodes` gives it a name."""
+
+
 @dataclass(frozen=True)
 class Episode:
     """One whole episode. Row `t` is an observation, the action taken there and its reward.
@@ -178,6 +182,7 @@ class Shard:
             episodes. Empty for data in memory.
         records: The same episodes for a tf.data graph, if their format allows.
         scan: As `read`, but with the reader's blocks left whole. `open_source` sets it.
+        held_bytes: The memory that a pass takes, if it loads the whole file.
     """
 
     name: str
@@ -185,3 +190,4 @@ class Shard:
     files: tuple[str, ...] = ()
     records: Records | None = None
     scan: Callable[[], Iterator[Item]] | None = None
+    held_bytes: int = 0

@@ -37,7 +37,9 @@ def flatten(nest: Any) -> Any:
         return nest
     flat = {}
     for key, value in nest.items():
-        if isinstance(inner := flatten(value), dict):
+        if isinstance(value, np.ndarray):  # The usual case, and much quicker to tell.
+            flat[str(key)] = value
+        elif isinstance(inner := flatten(value), dict):
             flat.update({f"{key}/{name}": leaf for name, leaf in inner.items()})
         else:
             flat[str(key)] = inner

@@ -1,5 +1,6 @@
 """A run's `[data]` table."""
 
+import functools
 from typing import Literal
 
 from pydantic import ByteSize, Field
@@ -17,6 +18,7 @@ class DataSettings(Settings, frozen=True):
     weights: tuple[float, ...] | None = None
     split: str | None = None
     observation_keys: tuple[str, ...] | None = None
+    fields: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     uniform_fraction: float = Field(default=1.0, gt=0, le=1)
     top_fraction: float = Field(default=1.0, gt=0, le=1)
@@ -25,16 +27,23 @@ class DataSettings(Settings, frozen=True):
     balance_tasks: bool = False
     delay_rewards: bool = False
     memory_budget: ByteSize = ByteSize(DEFAULT_MEMORY_BUDGET)
+    service: str | None = Field(default=None, pattern=r"^\S+:\d+$")
 
     def load(self, seed: int) -> tuple[Episodes, Episodes | None]:
         """The training episodes, and the validation episodes if any are asked for."""
         if not self.sources:
             raise InputError("No data was named. Pass `--data SOURCE`.")
-        parts = [
-            load_episodes(s, split=self.split, observation_keys=self.observation_keys)
-            for s in self.sources
-        ]
-        episodes = mix(parts, self.weights)
+        load = functools.partial(
+            load_episodes,
+            split=self.split,
+            observation_keys=self.observation_keys,
+            fields=self.fields,
+        )
+        # Sources that name no task are one task, unless a setting tells them apart.
+        if self.weights is not None or self.tasks or self.balance_tasks:
+            episodes = mix([load(source) for source in self.sources], self.weights)
+        else:
+            episodes = load(*self.sources)
         if self.tasks:
             episodes = episodes.only(*self.tasks)
         if self.delay_rewards:

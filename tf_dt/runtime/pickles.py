@@ -4,26 +4,43 @@ Every name that a pickle asks for is answered from a fixed table, so nothing is 
 NumPy's own constructors are replaced, because they would build object arrays from raw pointers.
 """
 
+import math
 import os
 import pickle
+import pickletools
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tf_dt.errors import InputError
 
+_SMALL_FILE_BYTES = 1 << 20
+_ITEM_BYTES = 64  # About what a copy of a container's item takes.
+_MOST_REPETITION = 1000
 
-def load_arrays(path: str | os.PathLike[str]) -> Any:
+
+def load_arrays(path: str | os.PathLike[str], most_bytes: float = math.inf) -> Any:
     """Unpickles NumPy arrays and scalars in plain containers, and refuses anything else.
 
     Haiku's mappings come back as dicts and JAX's arrays as NumPy arrays.
+
+    Args:
+        most_bytes: The limit on the content, in which an object counts each time that it occurs.
     """
     try:
         with Path(path).open("rb") as file:
-            return _plain(_Unpickler(file, encoding="latin1").load())
+            size = os.fstat(file.fileno()).st_size
+            _check_memo(file, size)
+            content, expanded = _plain(_Unpickler(file, encoding="latin1").load(), {})
+        limit = min(most_bytes, _MOST_REPETITION * max(size, _SMALL_FILE_BYTES))
+        if expanded > limit:
+            raise InputError(
+                f"repeats its objects up to {expanded:,} bytes, and its limit is {limit:,}."
+            )
+        return content
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -110,12 +127,34 @@ class _Unpickler(pickle.Unpickler):
         return stand_in
 
 
-def _plain(value: Any) -> Any:
-    """`value` with the stand-ins replaced by what they stand for."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
+def _check_memo(file: BinaryIO, size: int) -> None:
+    """The unpickler makes a table as long as any number that the file gives an object.
+
+    From protocol 4 on objects have no such numbers, so large files are spared this slow pass.
+    """
+    if size < _SMALL_FILE_BYTES or file.read(2) not in (b"\x80\x04", b"\x80\x05"):
+        file.seek(0)
+        for operation, number, _ in pickletools.genops(file):
+            if operation.name.endswith("PUT") and int(number or 0) > size:
+                raise ValueError(f"it numbers an object {number}")
+    file.seek(0)
+
+
+def _plain(value: Any, seen: dict[int, tuple[Any, int]]) -> tuple[Any, int]:
+    """`value` with the stand-ins replaced by what they stand for, and its bytes if copied out."""
+    if isinstance(value, _Array):
+        return np.asarray(value), value.nbytes
     if isinstance(value, _DType):
-        return value.dtype
-    return np.asarray(value) if isinstance(value, _Array) else value
+        return value.dtype, 0
+    if not isinstance(value, dict | list | tuple):
+        return value, 0
+    if id(value) not in seen:
+        pairs = [
+            _plain(item, seen) for item in (value.values() if isinstance(value, dict) else value)
+        ]
+        items = [item for item, _ in pairs]
+        plain = (
+            dict(zip(value, items, strict=True)) if isinstance(value, dict) else type(value)(items)
+        )
+        seen[id(value)] = plain, sum([size + _ITEM_BYTES for _, size in pairs])
+    return seen[id(value)]

@@ -7,7 +7,6 @@ import pytest
 
 from tf_dt.data.formats import hdf5, open_source
 from tf_dt.errors import InputError
-from tf_dt.specs import Task
 
 ENDS = [(3, True), (4, False), (5, True), (2, False)]
 
@@ -31,7 +30,7 @@ def test_final_observation_is_kept_only_when_real(read, arrays):
 def test_every_container_gives_the_same_episodes(read, assert_same, arrays, save_hdf5, tmp_path):
     np.savez(tmp_path / "arrays.npz", **arrays, infos=np.array([{}]))
     (tmp_path / "arrays.pkl").write_bytes(pickle.dumps(arrays))
-    as_in_v1 = {key: value.astype(np.float64) for key, value in arrays.items()}
+    as_in_v1 = {key: value.astype(np.float32) for key, value in arrays.items()}
     save_hdf5("arrays.hdf5", as_in_v1 | {"rewards": as_in_v1["rewards"][:, None]})
     for suffix in ("npz", "pkl", "hdf5"):
         assert_same(read(tmp_path / f"arrays.{suffix}").episodes, read(arrays).episodes)
@@ -50,9 +49,8 @@ def test_shards_of_a_file_cover_it_once(read, assert_same, arrays, save_hdf5, mo
     [
         ("hopper_medium-v2", "Hopper", "Hopper-v5"),
         ("hopper-expert-v0", "Hopper", "Hopper-v5"),
-        ("walker2d_medium", "walker2d_medium", None),
-        ("grasshopper", "grasshopper", None),
-        ("demos_007", "demos", None),
+        ("walker2d_medium", "", None),
+        ("grasshopper", "", None),
     ],
 )
 def test_task_comes_from_the_name_if_the_sizes_fit(
@@ -110,7 +108,9 @@ def test_bad_arrays_name_the_file_and_cause(read, arrays, save_hdf5, change, mes
         ((4, 20, 30), "uint8", (20, 30, 4), "uint8"),
         ((20, 30, 3), "uint8", (20, 30, 3), "uint8"),
         ((7, 7), "uint8", (7, 7), "float32"),
-        ((5,), "float64", (5,), "float32"),
+        ((5,), "float64", (5,), "float64"),
+        ((5,), "int64", (5,), "float64"),
+        ((5,), "int16", (5,), "float32"),
     ],
 )
 def test_observation_shapes(read, stored, dtype, shape, seen_as):
@@ -146,7 +146,6 @@ def test_pickled_trajectories(read, arrays, tmp_path, plural):
     (tmp_path / "demos.pkl").write_bytes(pickle.dumps(trajectories))
     result = read(tmp_path / "demos.pkl")
     assert (result.ends, result.remarks) == (ENDS, {})
-    assert result.episodes[0].task == Task("demos")
 
 
 def test_imitation_archive(read, tmp_path):
@@ -189,3 +188,25 @@ def test_d3rlpy_2_has_arrays_for_each_episode(read, save_hdf5):
     assert result.ends == [(3, True), (2, False)]
     assert result.episodes[1].action.tolist() == [1, 1]
     assert result.episodes[1].observation["0"].shape == (2, 84, 84, 1)
+
+
+@pytest.mark.parametrize("later", [[0.5, 1.0], [-1.0, 1.0]])
+def test_d3rlpy_2_actions_are_continuous_if_any_episode_says_so(
+    read, save_hdf5, monkeypatch, later
+):
+    monkeypatch.setattr(hdf5, "ROWS_PER_SHARD", 2)
+    arrays = {"num_episodes": 2, "version": "2.1"}
+    for index, actions in enumerate([[0.0, 0.0], later]):
+        columns = {
+            "observations": np.eye(2),
+            "actions": actions,
+            "rewards": [1, 1],
+            "costs": [0, 1],
+        }
+        arrays |= {f"{key}_{index}": x for key, x in (columns | {"terminated": True}).items()}
+    result = read(save_hdf5("buffer.h5", arrays))
+    assert [episode.action.tolist() for episode in result.episodes] == [
+        [[0], [0]],
+        [[x] for x in later],
+    ]
+    assert result.unused == {"costs"}

@@ -71,3 +71,29 @@ def test_arrays_are_read_without_tensorflow(files):
     )
     root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-c", script, files[0].parent], check=True, cwd=root)
+
+
+def test_what_a_run_wrote_is_data_only_when_named(arrays, tmp_path, monkeypatch):
+    for name in ("a", "run/data/b", "run/experience/c", "run/checkpoints/1"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(tmp_path / name, **arrays)
+    (tmp_path / "config.json").write_text('{"robot": "arm"}')
+    (tmp_path / "run/config.json").write_text('{"data_fingerprint": ""}')
+    (tmp_path / "run/data/loop").symlink_to(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def found(source):
+        return "".join(Path(shard.name).stem for shard in open_source(source))
+
+    assert found(".") == found(tmp_path) == "ab"
+    (tmp_path / "run/data/loop").unlink()
+    assert found("*") == found("**/*.npz") == found("**") == "ab"
+    assert found("run/experience") == found("*/experience/*") == "c"
+
+
+def test_only_tfrecords_are_read_from_remote_paths(files, tmp_path):
+    for source in (files[0], tmp_path, tmp_path / "*.npz"):
+        with pytest.raises(InputError, match="only RLDS and RL Unplugged are read from remote"):
+            open_source(f"file://{source}")
+    with pytest.raises(InputError, match="does not exist"):
+        open_source(f"file://{tmp_path}/missing")

@@ -7,79 +7,129 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tf_dt.data.formats import flat, paths, trajectories
+from tf_dt.data.blocks import episodes_of
+from tf_dt.data.formats import assembly, flat, paths, trajectories
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.source import EncodedFrames, Episode, Finding, Shard, Unused
+from tf_dt.data.formats.paths import Request
+from tf_dt.data.source import Block, EncodedFrames, Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
+from tf_dt.ops.canonical import flatten
 from tf_dt.specs import map_observation
 
 __all__ = ["open_source"]
 
 
 def open_source(
-    source: Any, *, split: str | None = None, observation_keys: Sequence[str] | None = None
+    source: Any,
+    *,
+    split: str | None = None,
+    observation_keys: Sequence[str] | None = None,
+    fields: Sequence[str] = (),
 ) -> list[Shard]:
-    """Finds the shards of a data set, without a pass over its data.
+    """Finds the shards of a data set, without a pass over its steps.
 
     Args:
         source: A file, folder or glob; a TFDS name or local Minari id; an RLDS `tf.data.Dataset`;
             a dict of flat arrays under D4RL's keys; or a list of trajectory dicts or `Episode`s.
         split: The split of a TFDS data set, such as `val` or `train[:10%]`.
         observation_keys: The parts of a dict observation to keep. Nested keys are joined by `/`.
+        fields: Further arrays with a row for each step, to keep as `Episode.extras`.
     """
+    request = Request(split, _names(observation_keys or ()) or None, _names(fields))
+    for name in assembly.STANDARD_FIELDS.intersection(request.extras):
+        raise InputError(f"'{name}' is a field of every window already. Leave it out of `fields`.")
     if isinstance(source, str | os.PathLike):
-        shards = paths.open_name(os.fspath(source), split)
+        shards = paths.open_name(os.fspath(source), request)
     else:
-        shards = [_open_in_memory(source)]
+        shards = [_open_in_memory(source, request)]
         with blame(shards[0].name):
-            paths.refuse_split(split)
-    keys = [observation_keys] if isinstance(observation_keys, str) else observation_keys
+            request.refuse_split()
     return [
-        dataclasses.replace(shard, read=functools.partial(_read, shard, keys)) for shard in shards
+        dataclasses.replace(
+            shard,
+            read=functools.partial(_read, shard, request),
+            scan=functools.partial(_scan, shard, request),
+        )
+        for shard in shards
     ]
 
 
-def _open_in_memory(source: Any) -> Shard:
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+
+
+def _open_in_memory(source: Any, request: Request) -> Shard:
+    extras = request.extras
     if isinstance(source, Mapping):
-        return Shard("arrays in memory", lambda: flat.read_arrays(source, "arrays"))
+        return Shard("arrays in memory", lambda: flat.read_arrays(flatten(source), "", extras))
     if isinstance(source, list | tuple):
-        return Shard("episodes in memory", lambda: trajectories.read(source, "episodes"))
+        return Shard("episodes in memory", lambda: trajectories.read(source, "", extras))
     # Nobody can hold a tf.data.Dataset before TensorFlow is imported.
     if "tensorflow" in sys.modules:
         from tf_dt.data.formats import rlds_dataset
 
         if rlds_dataset.recognises(source):
-            return Shard("tf.data.Dataset", lambda: rlds_dataset.read(source))
+            keys = request.observation_keys
+            return Shard("tf.data.Dataset", lambda: rlds_dataset.read(source, keys, extras))
     raise InputError(
         f"Cannot read episodes from a {type(source).__name__}. Pass a path, a data set's name, "
         "an RLDS tf.data.Dataset, a dict of arrays, or a list of trajectories or episodes."
     )
 
 
-def _read(shard: Shard, keys: Sequence[str] | None) -> Iterator[Episode | Finding]:
-    """What all formats share: errors that name the shard, key selection, and nothing empty."""
+def _read(shard: Shard, request: Request) -> Iterator[Item]:
+    for item in _scan(shard, request):
+        yield from episodes_of(item) if isinstance(item, Block) else [item]
+
+
+def _scan(shard: Shard, request: Request) -> Iterator[Item]:
+    """What all formats share: errors that name the shard, selection of keys, and nothing empty."""
     with blame(shard.name):
         for item in shard.read():
-            if isinstance(item, Unused):
-                yield item
-            elif isinstance(item, Finding):
-                if item.count:
+            if isinstance(item, Finding | Unused):
+                if item.count if isinstance(item, Finding) else item.keys:
                     yield item
-            elif len(item):
-                yield _traceable(_select(item, keys) if keys else item, shard.name)
+            elif len(steps := item.steps if isinstance(item, Block) else item):
+                kept = _as_requested(steps, request, shard.name)
+                if left_out := _keys(steps) - _keys(kept):
+                    yield Unused(tuple(left_out))
+                yield _with_steps(item, kept) if isinstance(item, Block) else kept
 
 
-def _traceable(episode: Episode, origin: str) -> Episode:
-    def each(part: Any) -> Any:
+def _as_requested(episode: Episode, request: Request, origin: str) -> Episode:
+    def traceable(part: Any) -> Any:
         return dataclasses.replace(part, origin=origin) if isinstance(part, EncodedFrames) else part
 
-    return dataclasses.replace(episode, observation=map_observation(each, episode.observation))
+    observation, extras = episode.observation, episode.extras
+    if keys := request.observation_keys:
+        if not isinstance(observation, Mapping):
+            raise InputError(
+                f"cannot select {list(keys)}: the observation is one array, with no keys."
+            )
+        observation = _select(observation, keys, "observation key")
+    if request.extras:
+        extras = _select(extras, request.extras, "field")
+    return dataclasses.replace(
+        episode,
+        observation=map_observation(traceable, observation),
+        extras=assembly.canonical_extras(extras, len(episode)),
+    )
 
 
-def _select(episode: Episode, keys: Sequence[str]) -> Episode:
-    if not isinstance(episode.observation, Mapping):
-        raise InputError(f"cannot select {list(keys)}: the observation is one array, with no keys.")
+def _select(arrays: Mapping[str, Any], keys: Sequence[str], kind: str) -> dict[str, Any]:
     for key in keys:
-        if key not in episode.observation:
-            raise unknown("observation key", key, episode.observation)
-    return dataclasses.replace(episode, observation={key: episode.observation[key] for key in keys})
+        if key not in arrays:
+            raise unknown(kind, key, arrays, "" if arrays else "The data has none.")
+    return {key: arrays[key] for key in keys}
+
+
+def _keys(episode: Episode) -> set[str]:
+    parts = episode.observation if isinstance(episode.observation, dict) else ()
+    return {*episode.extras, *(f"observation/{key}" for key in parts)}
+
+
+def _with_steps(block: Block, steps: Episode) -> Block:
+    final = block.final
+    if final is not None:
+        final = map_observation(lambda _, part: part, steps.observation, final)
+    return dataclasses.replace(block, steps=steps, final=final)

@@ -1,6 +1,7 @@
 """Assembles an `Episode` from observations, actions and rewards, however they were stored."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +11,19 @@ from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import EncodedFrames, Episode, Finding, decode_image
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import canonical, flatten, is_numeric
-from tf_dt.specs import Task, map_observation, observation_items
+from tf_dt.specs import (
+    ActionSpec,
+    ArraySpec,
+    DataSpec,
+    Task,
+    map_observation,
+    observation_items,
+    standard_fields,
+)
 
 JPEG_SIGNATURE = b"\xff\xd8\xff"
+
+STANDARD_FIELDS = frozenset(standard_fields(DataSpec(ArraySpec((), ""), ActionSpec(1, True))))
 
 UNFLAGGED_END = Finding("episodes with no end flag, kept as truncated", 1, dropped=False)
 
@@ -36,7 +47,27 @@ def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task
 def checked(episode: Episode) -> Episode:
     """An episode that a user made, in the shapes that a reader gives."""
     parts = episode.observation, episode.action, episode.reward, episode.terminal, episode.task
-    return dataclasses.replace(make_episode(*parts), extras=episode.extras)
+    extras = canonical_extras(episode.extras, len(episode))
+    return dataclasses.replace(make_episode(*parts), extras=extras)
+
+
+def canonical_extras(extras: Mapping[str, Any], steps: int) -> dict[str, np.ndarray]:
+    """Further arrays as float32, int32 or bool, without the row of a closing step."""
+    arrays = {}
+    for name, values in extras.items():
+        array = np.asarray(values)
+        if name in STANDARD_FIELDS:
+            raise InputError(f"'{name}' is a field of every window, so no other may take its name.")
+        if not is_numeric(array) or array.ndim == 0 or len(array) not in (steps, steps + 1):
+            raise InputError(
+                f"the field '{name}' is {array.dtype}{list(array.shape)}, but should be numbers "
+                f"for each of {steps} steps."
+            )
+        dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int32")
+        arrays[name] = array[:steps].astype(dtype, copy=False)
+        if dtype == "int32" and np.any(arrays[name] != array[:steps]):
+            raise InputError(f"the field '{name}' has integers beyond 32 bits. Make them smaller.")
+    return arrays
 
 
 def note_jpeg(episode: Episode) -> Episode:
@@ -86,9 +117,7 @@ def _action(action: Any) -> np.ndarray:
     arrays = [array for key in sorted(parts) if is_numeric(array := np.asarray(parts[key]))]
     if not arrays:
         raise InputError("the actions are not numbers.")
-    joined = np.concatenate(
-        [array.reshape(len(array), np.prod(array.shape[1:], dtype=int)) for array in arrays], axis=1
-    )
+    joined = np.hstack([array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays])
     if joined.dtype.kind == "f":
         return joined.astype(np.float32, copy=False)
     if joined.shape[1] != 1:

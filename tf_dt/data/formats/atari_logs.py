@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_dt.data.formats import fields
+from tf_dt.data.formats import assembly
 from tf_dt.data.source import Episode
 from tf_dt.envs.atari import games
 from tf_dt.errors import InputError
@@ -30,7 +30,7 @@ def find_task(*names: str) -> Task:
 
 def make_episode(frames: Any, action: Any, reward: Any, terminal: Any, task: Task) -> Episode:
     """An episode whose actions index the game's minimal set, mapped to the shared 18."""
-    episode = fields.note_jpeg(fields.make_episode(frames, action, reward, terminal, task))
+    episode = assembly.note_jpeg(assembly.make_episode(frames, action, reward, terminal, task))
     shape = episode.observation.shape[1:]
     if len(episode) and shape != games.FRAME.shape:
         raise InputError(f"frames are {list(shape)}, but Atari's are {list(games.FRAME.shape)}.")

@@ -8,13 +8,14 @@ import contextlib
 import gzip
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tf_dt.data.formats import atari_logs, fields
-from tf_dt.data.source import Episode, Finding, Shard
+from tf_dt.data import limits
+from tf_dt.data.formats import assembly, atari_logs
+from tf_dt.data.source import Finding, Item, Shard, Unused
 from tf_dt.errors import InputError
 from tf_dt.specs import Task
 
@@ -24,7 +25,7 @@ _FIELDS = ("observation", "action", "reward", "terminal")
 _PADDING_ROWS = 3
 
 
-def open_checkpoint(path: Path) -> list[Shard]:
+def open_checkpoint(path: Path, extras: Sequence[str]) -> list[Shard]:
     """The checkpoint that `path` is one file of."""
     suffix = path.name[path.name.rindex("_ckpt") :]
     stores = [path.with_name(f"$store$_{field}{suffix}") for field in _FIELDS]
@@ -34,6 +35,8 @@ def open_checkpoint(path: Path) -> list[Shard]:
         if not file.is_file():
             raise InputError(f"its checkpoint is incomplete: {file.name} does not exist.")
     task = atari_logs.find_task(*path.absolute().parts[-5:-1])
+    if extras:
+        raise InputError(f"cannot keep the field '{extras[0]}' of a DQN Replay checkpoint.")
     return [Shard(str(stores[0]), lambda: _read(stores, counter, task), tuple(map(str, files)))]
 
 
@@ -43,14 +46,18 @@ class _Rows:
     def __init__(self, path: Path) -> None:
         self._file = gzip.GzipFile(path)
         np.lib.format.read_magic(self._file)
-        self.shape, fortran_order, self._dtype = np.lib.format.read_array_header_1_0(self._file)
+        shape, fortran_order, self._dtype = np.lib.format.read_array_header_1_0(self._file)
+        self.shape = shape or (1,)
         if fortran_order or self._dtype.hasobject:
             raise InputError(f"{path.name} does not hold plain rows of numbers.")
+        limits.check_shape(self.shape)
+        limits.check_declared(math.prod(self.shape) * self._dtype.itemsize, path.stat().st_size)
 
     def take(self, count: int) -> np.ndarray:
         shape = (count, *self.shape[1:])
-        data = self._file.read(math.prod(shape) * self._dtype.itemsize)
-        return np.frombuffer(data, self._dtype).reshape(shape)
+        size = math.prod(shape) * self._dtype.itemsize
+        limits.EPISODE_BYTES.check(size)
+        return np.frombuffer(self._file.read(size), self._dtype).reshape(shape)
 
     def verify(self) -> None:
         """Gzip compares its checksum only at the end of the file."""
@@ -61,17 +68,17 @@ class _Rows:
 
 
 def _load(path: Path) -> np.ndarray:
-    with gzip.open(path) as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+    with contextlib.closing(_Rows(path)) as rows:
+        return rows.take(rows.shape[0])
 
 
-def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Episode | Finding]:
+def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Item]:
     with contextlib.ExitStack() as stack:
         columns = [stack.enter_context(contextlib.closing(_Rows(path))) for path in stores]
         lengths = {name: column.shape[0] for name, column in zip(_FIELDS, columns, strict=True)}
         if len(set(lengths.values())) > 1:
-            raise fields.unequal_lengths(lengths)
-        capacity, added = lengths["terminal"], int(_load(counter))
+            raise assembly.unequal_lengths(lengths)
+        capacity, added = lengths["terminal"], int(_load(counter)[0])
         filled, cursor = min(added, capacity), added % capacity
         edges = np.union1d(np.flatnonzero(_load(stores[-1])[:filled]) + 1, [0, cursor, filled])
         pieces = ([column.take(rows) for column in columns] for rows in np.diff(edges).tolist())
@@ -80,6 +87,9 @@ def _read(stores: list[Path], counter: Path, task: Task) -> Iterator[Episode | F
             yield from _episode(piece, task)
         for column in columns:
             column.verify()
+    suffix = counter.name.removeprefix("add_count")
+    others = {*counter.parent.glob(f"$store$_*{suffix}")} - {*stores}
+    yield Unused(tuple(path.name.removeprefix("$store$_").removesuffix(suffix) for path in others))
     yield Finding("unused slots of the replay buffer", capacity - filled, dropped=True)
 
 
@@ -95,7 +105,7 @@ def _rejoin(pieces: Iterator[list[np.ndarray]], count: int) -> Iterator[list[np.
         yield [np.concatenate(halves) for halves in zip(last, first, strict=True)]
 
 
-def _episode(piece: list[np.ndarray], task: Task) -> Iterator[Episode | Finding]:
+def _episode(piece: list[np.ndarray], task: Task) -> Iterator[Item]:
     padding = 0
     while padding < min(_PADDING_ROWS, len(piece[0])) and not any(
         column[padding].any() for column in piece
@@ -108,4 +118,4 @@ def _episode(piece: list[np.ndarray], task: Task) -> Iterator[Episode | Finding]
         if not padding:
             yield Finding("episodes that began in an earlier checkpoint", 1, dropped=False)
         if not terminal[-1]:
-            yield fields.UNFLAGGED_END
+            yield assembly.UNFLAGGED_END

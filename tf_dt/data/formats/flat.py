@@ -1,168 +1,146 @@
-"""Splits flat arrays, in which episodes lie end to end, into episodes.
+"""Splits flat arrays, in which episodes lie end to end, into blocks of episodes.
 
-An episode ends on a row with either flag. That row's action and reward are real, and a terminal
-wins over a time-out. The arrays are only sliced, so they may stay in an HDF5 file.
+The row on which an episode ends has a real action and reward.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tf_dt.data.formats import fields, locomotion
+from tf_dt.data import limits
+from tf_dt.data.blocks import BLOCK_BYTES
+from tf_dt.data.formats import assembly, columns, ends, locomotion, order
+from tf_dt.data.formats.columns import Table
 from tf_dt.data.formats.failures import missing_key
-from tf_dt.data.source import Episode, Finding
-from tf_dt.errors import InputError
-from tf_dt.ops.canonical import flatten
-from tf_dt.specs import Task, map_observation, observation_items
-
-_SPELLINGS = {
-    "observations": ("observation", "obs", "states"),
-    "actions": ("action", "acts"),
-    "rewards": ("reward", "rews"),
-    "terminals": ("terminal", "terminations", "terminated", "dones", "done"),
-    "timeouts": ("timeout", "truncations", "truncated"),
-    "next_observations": ("next_observation", "next_obs", "next_states"),
-}
-_ROWS_CHECKED_FOR_ORDER = 256
+from tf_dt.data.source import Block, Finding, Item, Unused
+from tf_dt.ops.canonical import canonical
+from tf_dt.specs import Task, map_observation
 
 
 @dataclass(frozen=True)
-class Table:
-    """Arrays with one row a step. Observations and actions may be flat dicts of them."""
+class Layout:
+    """How a table divides into episodes. It holds no array of the table itself.
 
-    observations: Any
-    actions: Any
-    rewards: Any
-    terminals: Any = None
-    timeouts: Any = None
-    next_observations: Any = None
+    Attributes:
+        rearranged: The order in which to read the rows, if they are interleaved.
+    """
 
-    def __post_init__(self) -> None:
-        columns = {name: value for name, value in vars(self).items() if value is not None}
-        rows = {name: len(array) for name, array in flatten(columns).items()}
-        if len(set(rows.values())) > 1:
-            raise fields.unequal_lengths(rows)
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-    def flags(self, name: str) -> np.ndarray:
-        column = getattr(self, name)
-        return np.zeros(len(self), bool) if column is None else fields.per_step(name, column, bool)
+    task: Task
+    ends: ends.Ends
+    unused: Unused
+    rearranged: np.ndarray | None
 
 
-def find_columns(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a `Table`, found under any usual spelling. Other arrays are not loaded."""
-    columns = {}
-    for name, spellings in _SPELLINGS.items():
-        for spelling in (name, *spellings):
-            prefix = f"{spelling}/"
-            parts = {key[len(prefix) :]: arrays[key] for key in arrays if key.startswith(prefix)}
-            if parts or spelling in arrays:
-                columns[name] = map_observation(_array, flatten(parts or arrays[spelling]))
-                break
-    for name in ("observations", "actions", "rewards"):
-        if name not in columns:
-            raise missing_key(name, arrays)
-    return columns
+def read_arrays(arrays: Mapping[str, Any], name: str, extras: Sequence[str]) -> Iterator[Item]:
+    """The episodes in a flat dict of arrays. `name` is that of the file."""
+    table = columns.read_table(arrays, extras)
+    return split(table, lay_out(table, name), range(len(table)))
 
 
-def read_arrays(
-    arrays: Mapping[str, Any], name: str, rows: range | None = None
-) -> Iterator[Episode | Finding]:
-    """The episodes in arrays under D4RL's keys. `name` is that of the file or data set."""
-    table = Table(**find_columns(arrays))
-    if table.terminals is None and table.timeouts is None:
-        raise missing_key("terminals", arrays)
-    return split(table, locomotion.task_for(name, table.observations, table.actions), rows)
+def lay_out(table: Table, name: str) -> Layout:
+    task = locomotion.task_of_file(name, table.observations, table.actions)
+    rearranged, used = order.regrouping(table.marks, len(table)), set()
+    if rearranged is not None:
+        limits.LOADED_BYTES.check(len(table) * _row_bytes(table))
+        table = table.in_order(rearranged)
+        used = {*ends.HINTS["environment"]} & {*table.marks}
+    marks = ends.Marks(table.marks, len(table))
+    if not marks.used:
+        raise missing_key("terminals", {*table.arrays(), *table.unread})
+    limit = locomotion.TIME_LIMIT if task.environment else None
+    found = ends.find_ends(marks, limit, functools.partial(_resets, table))
+    for key in used:  # The rows of one environment end where those of the next begin.
+        changes = np.flatnonzero(np.ravel(table.marks[key][1:] != table.marks[key][:-1])) + 1
+        stops = np.union1d(found.stops, changes)
+        found = replace(found, stops=stops, terminal=marks.terminal[stops - 1])
+    longest = int((found.stops - found.starts).max(initial=0))
+    limits.EPISODE_STEPS.check(longest)
+    limits.EPISODE_BYTES.check(longest * _row_bytes(table))
+    unused = Unused(tuple(sorted(table.unread - marks.used - used)))
+    return Layout(task, found, unused, rearranged)
 
 
-def split(table: Table, task: Task, rows: range | None = None) -> Iterator[Episode | Finding]:
-    """The episodes that start within `rows`, which defaults to all."""
-    rows = range(len(table)) if rows is None else rows
-    # Only D4RL's tasks have a known time limit, and only files without time-outs need it.
-    limit = locomotion.TIME_LIMIT if task.environment and table.timeouts is None else None
-    spans = _spans(table, rows, limit)
+def split(table: Table, layout: Layout, rows: range) -> Iterator[Item]:
+    """The episodes that start within `rows`. The first rows also bring the table's findings."""
+    if layout.rearranged is not None:
+        table = table.in_order(layout.rearranged)
+        yield Finding("files with interleaved rows, regrouped by their ids", 1, False)
+    if rows.start == 0:
+        yield from (layout.unused, *layout.ends.findings)
+    stops = layout.ends.stops
+    first, last = (np.searchsorted(stops, row) + 1 if row else 0 for row in (rows.start, rows.stop))
+    last = min(last, len(stops))
+    while first < last:
+        start = int(stops[first - 1]) if first else 0
+        fitting = np.searchsorted(stops, start + BLOCK_BYTES // _row_bytes(table), side="right")
+        after = min(max(fitting, first + 1), last)
+        lengths = np.diff(stops[first:after], prepend=start)
+        terminal = layout.ends.terminal[first:after]
+        block, breaks = read_block(table, start, lengths, terminal, layout.task)
+        yield from (block, breaks)
+        if start == 0:
+            yield order.interleaving(block.steps.observation, lengths)
+        first = after
+
+
+def read_block(
+    table: Table,
+    start: int,
+    lengths: np.ndarray,
+    terminal: np.ndarray,
+    task: Task,
+    separate: bool = False,
+) -> tuple[Block, Finding]:
+    """The episodes from row `start` on, and their breaks in continuity.
+
+    Args:
+        separate: They were stored apart, so a next observation is never another episode's.
+    """
+    lasts = np.cumsum(lengths) - 1
+    count = int(lasts[-1]) + 1
+    rows = slice(start, start + count)
+    seen = assembly.take_rows(table.observations, slice(start, rows.stop + 1))
+    steps = assembly.make_episode(
+        assembly.take_rows(seen, slice(count)),
+        assembly.take_rows(table.actions, rows),
+        table.rewards[rows],
+        False,
+        task,
+    )
+    steps = replace(steps, extras={name: array[rows] for name, array in table.extras.items()})
+    has_final, final, continuous = np.zeros(len(lengths), bool), None, np.ones(0, bool)
     if table.next_observations is not None:
-        _refuse_shuffled(table, rows.start)
-    for start, stop, terminal, flagged in spans:
-        observation, breaks = _observations(table, start, stop)
-        action = fields.take_rows(table.actions, slice(start, stop))
-        yield fields.make_episode(observation, action, table.rewards[start:stop], terminal, task)
-        yield Finding("steps whose next observation is not the following one", breaks, False)
-        if stop - start == limit and terminal:
-            yield Finding("episodes marked terminal at the time limit: time-outs?", 1, False)
-        elif stop - start == limit:
-            yield Finding(f"episodes cut at {limit} steps, as time-outs are not marked", 1, False)
-        elif not flagged:
-            yield fields.UNFLAGGED_END
-
-
-def _array(values: Any) -> Any:
-    return values if hasattr(values, "shape") else np.asarray(values)
-
-
-def _spans(table: Table, rows: range, limit: int | None) -> list[tuple[int, int, bool, bool]]:
-    """Each episode's start and stop, and whether its last row is terminal or flagged at all."""
-    terminal = table.flags("terminals")
-    flagged = terminal | table.flags("timeouts")
-    edges = np.union1d(np.flatnonzero(flagged) + 1, [0, len(table)])
-    if limit:
-        cuts = [
-            np.arange(edges[i], edges[i + 1], limit) for i in np.flatnonzero(np.diff(edges) > limit)
-        ]
-        edges = np.unique(np.concatenate([edges, *cuts]))
-    starts, stops = edges[:-1], edges[1:]
-    mine = (rows.start <= starts) & (starts < rows.stop)
-    return [
-        (start, stop, terminal[stop - 1], flagged[stop - 1])
-        for start, stop in zip(starts[mine].tolist(), stops[mine].tolist(), strict=True)
-    ]
-
-
-def _observations(table: Table, start: int, stop: int) -> tuple[Any, int]:
-    """An episode's observations, with the final one if it is real, and its breaks in continuity."""
-    if table.next_observations is None:
-        return fields.take_rows(table.observations, slice(start, stop)), 0
-    steps = stop - start
-    seen = fields.take_rows(table.observations, slice(start, stop + 1))
-    upcoming = fields.take_rows(table.next_observations, slice(start, stop))
-    follows = _follows(seen, upcoming)
-    # Some writers store the next episode's first observation after an episode's last step.
-    extra = 0 if follows[steps - 1 :].any() else 1
-    observation = map_observation(
-        lambda part, after: np.concatenate([part[:steps], after[steps - extra :]]), seen, upcoming
-    )
-    return observation, int(np.count_nonzero(~follows[: steps - 1]))
-
-
-def _follows(seen: Any, upcoming: Any) -> np.ndarray:
-    """For each row of `seen` but the first: is it what `upcoming` announced a row earlier?"""
-
-    def agree(part: np.ndarray, after: np.ndarray) -> np.ndarray:
-        now, announced = part[1:], after[: len(part) - 1]
-        if part.dtype.kind == "f":
-            same = np.isclose(now, announced, atol=1e-6, equal_nan=True)
-        else:
-            same = now == announced
-        return np.all(same, axis=tuple(range(1, same.ndim)))
-
-    by_part = observation_items(map_observation(agree, seen, upcoming))
-    return np.all(list(by_part.values()), axis=0)
-
-
-def _refuse_shuffled(table: Table, start: int) -> None:
-    rows = slice(start, start + _ROWS_CHECKED_FOR_ORDER)
-    follows = _follows(
-        fields.take_rows(table.observations, rows), fields.take_rows(table.next_observations, rows)
-    )
-    ends = (table.flags("terminals") | table.flags("timeouts"))[start : start + len(follows)]
-    breaks, pairs = np.count_nonzero(~follows & ~ends), np.count_nonzero(~ends)
-    if breaks > max(pairs / 2, 2):
-        raise InputError(
-            f"the rows look like shuffled transitions: {breaks} of {pairs} next observations are "
-            "not the following row's observation. Use the episodic form of the data, with its "
-            "steps in the order that they were recorded."
+        upcoming = assembly.take_rows(table.next_observations, rows)
+        follows = np.append(order.follows(seen, upcoming), False)[:count]
+        # Some writers store the next episode's first observation after an episode's last step.
+        has_final, continuous = separate | ~follows[lasts], np.delete(follows, lasts)
+        final = map_observation(
+            lambda part, after: after[lasts[has_final]].astype(part.dtype), seen, upcoming
         )
+        final = canonical(final)
+    records = np.zeros(len(lengths), np.int64)
+    return Block(steps, lengths, terminal, records, has_final, final), order.count_breaks(
+        continuous
+    )
+
+
+def _resets(table: Table, rows: np.ndarray) -> bool:
+    """Whether the next observation mostly differs from the following row after these rows."""
+    if table.next_observations is None:
+        return False
+    start = int(rows[0])
+    window = slice(start, start + max(2, min(4096, BLOCK_BYTES // _row_bytes(table))))
+    follows = order.follows(
+        assembly.take_rows(table.observations, window),
+        assembly.take_rows(table.next_observations, window),
+    )
+    return bool(follows[rows[rows - start < len(follows)] - start].mean() < 0.5)
+
+
+def _row_bytes(table: Table) -> int:
+    arrays = table.arrays().values()
+    return sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from tf_dt.data.source import UNNAMED
 from tf_dt.specs import ActionSpec, Task
 
 TIME_LIMIT = 1000
@@ -11,13 +12,18 @@ TIME_LIMIT = 1000
 _SIZES = {"Hopper": (11, 3), "HalfCheetah": (17, 6), "Walker2d": (17, 6), "Ant": (105, 8)}
 
 
-def task_for(name: str, observations: Any, actions: Any) -> Task:
-    """The task that `name` mentions, if the arrays fit it. Otherwise a task called `name`."""
+def task_of_file(name: str, observations: Any, actions: Any) -> Task:
+    """The task that `name` mentions, if the arrays fit it."""
     words = re.split(r"[^a-z0-9]+", name.lower())
     shapes = [getattr(array, "shape", ())[1:] for array in (observations, actions)]
     for robot, (observation_size, size) in _SIZES.items():
         if robot.lower() in words and shapes == [(observation_size,), (size,)]:
             action = ActionSpec(size, discrete=False, low=(-1.0,) * size, high=(1.0,) * size)
             return Task(robot, environment=f"{robot}-v5", action=action)
-    # Numbered files, such as `demos_1` and `demos_2`, are parts of one task.
-    return Task(re.sub(r"(^|[-_])\d+(-of-\d+)?$", "", name) or "episodes")
+    return UNNAMED
+
+
+def task_for(name: str, observations: Any, actions: Any) -> Task:
+    """The same for a data set's own `name`, which otherwise is that of its task."""
+    task = task_of_file(name, observations, actions)
+    return task if task.name else Task(name)

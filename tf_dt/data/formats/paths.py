@@ -1,8 +1,13 @@
 """Tells from a path or a name which readers to use."""
 
+import contextlib
+import functools
 import glob
+import json
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tf_dt.data.formats import (
@@ -17,92 +22,149 @@ from tf_dt.data.formats import (
 from tf_dt.data.formats.failures import blame
 from tf_dt.data.source import Shard
 from tf_dt.errors import InputError
+from tf_dt.runtime import storage
 
-Opener = Callable[[Path], list[Shard]]
+Opener = Callable[[Path, Sequence[str]], list[Shard]]
 
+_RL_UNPLUGGED_NAME, _GZIP_SIGNATURE = r".*run_\d+-\d+-of-\d+", b"\x1f\x8b"
 _BY_NAME: dict[str, Opener] = {
-    re.escape(minari_folder.MAIN_FILE): lambda path: minari_folder.open_folder(path.parent),
+    re.escape(minari_folder.MAIN_FILE): lambda path, x: minari_folder.open_folder(path.parent, x),
     r".*\.(hdf5|h5|hdf)": hdf5.open_file,
     r".*\.npz": npz.open_file,
     r".*\.(pkl|pickle)": trajectories.open_pickle,
-    r".*run_\d+-\d+-of-\d+": rl_unplugged.open_file,
     dqn_replay.FILE_NAME: dqn_replay.open_checkpoint,
 }
 _BY_SIGNATURE: dict[bytes, Opener] = {
     b"\x89HDF": hdf5.open_file,
     b"PK\x03\x04": npz.open_file,
-    b"\x1f\x8b": rl_unplugged.open_file,
     **{bytes([0x80, protocol]): trajectories.open_pickle for protocol in (2, 3, 4, 5)},
 }
 _FORMATS = (
     "a prepared TFDS folder, a Minari data set, RL Unplugged shards, DQN Replay checkpoints, "
     "or .hdf5, .npz or .pkl files"
 )
+_DATA_OF_A_RUN = "data"
 
 
-def open_name(name: str, split: str | None) -> list[Shard]:
+@dataclass(frozen=True)
+class Request:
+    """What to read of a source. `open_source` describes each."""
+
+    split: str | None
+    observation_keys: tuple[str, ...] | None
+    extras: tuple[str, ...]
+
+    def refuse_split(self) -> None:
+        if self.split not in (None, "train"):
+            raise InputError(
+                f"cannot read the split '{self.split}': only TFDS data sets have splits."
+            )
+
+
+def open_name(name: str, request: Request) -> list[Shard]:
     """The shards under a path, a glob, a Minari id or a TFDS name, tried in that order."""
     with blame(name):
-        found = _locate(name)
-    shards = [shard for path in found for shard in _open_path(path, split, named=True)]
+        found = _locate(name, request.split)
+    entered: set[str] = set()
+    shards = [shard for path in found for shard in _open_path(path, request, entered, named=True)]
     if not shards:
         raise InputError(f"{name}: found no data that tf_dt recognises. Expected {_FORMATS}.")
     # The files of one DQN Replay checkpoint all lead to the same shard.
     return list({shard.name: shard for shard in shards}.values())
 
 
-def refuse_split(split: str | None) -> None:
-    if split not in (None, "train"):
-        raise InputError(f"cannot read the split '{split}': only TFDS data sets have splits.")
-
-
-def _locate(name: str) -> list[Path]:
-    path = Path(name).expanduser()
-    if name and path.exists():
+def _locate(name: str, split: str | None) -> list[str]:
+    path = storage.location(name)
+    if name and storage.exists(path):
         return [path]
-    if "://" in name:
-        raise InputError("is not a local path. Copy the data to a local folder first.")
-    if name and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
-        return _in_order(map(Path, matches))
-    if folder := minari_folder.find_local(name) or tfds_catalog.find(name):
-        return [Path(folder)]
+    if storage.is_remote(name):
+        import tensorflow as tf
+
+        with contextlib.suppress(tf.errors.NotFoundError):
+            if matches := tf.io.gfile.glob(path):
+                return _outside_runs(matches, path)
+        raise InputError("does not exist.")
+    if name and (matches := glob.glob(path, recursive=True)):  # noqa: PTH207
+        return _outside_runs(matches, path)
+    if folder := minari_folder.find_local(name) or tfds_catalog.find(name, split):
+        return [os.fspath(folder)]
     raise InputError("does not exist, and is neither a TFDS name nor a local Minari id.")
 
 
-def _open_path(path: Path, split: str | None, named: bool) -> list[Shard]:
+def _open_path(path: str, request: Request, entered: set[str], named: bool) -> Iterator[Shard]:
     """Files that were only found in a folder, not `named`, must have their format's usual name."""
     with blame(path):
-        if path.is_dir():
-            prepared = path if tfds_catalog.is_prepared(path) else tfds_catalog.newest_version(path)
-            if prepared:
-                from tf_dt.data.formats import tfds_folder
+        if not storage.is_folder(path):
+            yield from _open_file(path, request, named)
+            return
+        real = path if storage.is_remote(path) else os.path.realpath(path)
+        if real in entered:  # Through a link, or as a glob's match inside another.
+            return
+        entered.add(real)
+        if (shards := _open_whole_folder(path, request)) is not None:
+            yield from shards
+            return
+        names = storage.children(path)
+        if "config.json" in names and _is_run(path):
+            names = [name for name in names if name == _DATA_OF_A_RUN]
+    for name in _in_order(names):
+        yield from _open_path(storage.location(f"{path}/{name}"), request, entered, named=False)
 
-                return tfds_folder.open_folder(prepared, split)
-        if opener := _opener(path, named):
-            refuse_split(split)
-            return opener(path)
-        children = _in_order(path.iterdir()) if path.is_dir() else []
-    visible = (child for child in children if not child.name.startswith("."))
-    return [shard for child in visible for shard in _open_path(child, split, named=False)]
 
+def _open_whole_folder(path: str, request: Request) -> list[Shard] | None:
+    if prepared := path if tfds_catalog.is_prepared(path) else tfds_catalog.newest_version(path):
+        from tf_dt.data.formats import tfds_folder
 
-def _opener(path: Path, named: bool) -> Opener | None:
-    if path.is_dir():
-        return minari_folder.open_folder if minari_folder.is_data_folder(path) else None
-    for pattern, opener in _BY_NAME.items():
-        if re.fullmatch(pattern, path.name, re.IGNORECASE):
-            return opener
-    if named:
-        with path.open("rb") as file:
-            head = file.read(4)
-        for signature, opener in _BY_SIGNATURE.items():
-            if head.startswith(signature):
-                return opener
+        keys = request.observation_keys
+        return tfds_folder.open_folder(prepared, request.split, keys, request.extras)
+    if not storage.is_remote(path) and minari_folder.is_data_folder(Path(path)):
+        request.refuse_split()
+        return minari_folder.open_folder(Path(path), request.extras)
     return None
 
 
-def _in_order(paths: Iterable[Path]) -> list[Path]:
+def _open_file(path: str, request: Request, named: bool) -> list[Shard]:
+    name, remote, head = path.rpartition("/")[2], storage.is_remote(path), b""
+    openers = [x for pattern, x in _BY_NAME.items() if re.fullmatch(pattern, name, re.IGNORECASE)]
+    if named and not openers and not remote:
+        with Path(path).open("rb") as file:
+            head = file.read(4)
+        openers = [x for signature, x in _BY_SIGNATURE.items() if head.startswith(signature)]
+    if openers and remote:
+        raise InputError(
+            "only RLDS and RL Unplugged are read from remote paths. Copy this data to a local "
+            "folder, where `tf-dt convert` can also make RLDS of it."
+        )
+    if openers:
+        request.refuse_split()
+        return openers[0](Path(path), request.extras)
+    if re.fullmatch(_RL_UNPLUGGED_NAME, name, re.IGNORECASE) or head.startswith(_GZIP_SIGNATURE):
+        request.refuse_split()
+        return rl_unplugged.open_file(path, request.observation_keys, request.extras)
+    return []
+
+
+def _is_run(folder: str) -> bool:
+    with contextlib.suppress(OSError, TypeError, ValueError):
+        return "data_fingerprint" in json.loads(storage.read_text(f"{folder}/config.json"))
+    return False
+
+
+def _outside_runs(matches: Iterable[str], pattern: str) -> list[str]:
+    """A glob's matches, without what runs wrote, unless the glob spells out that folder."""
+    spelt, is_run = {_DATA_OF_A_RUN, *pattern.split("/")}, functools.cache(_is_run)
+
+    def inside_run(parts: list[str]) -> bool:
+        return any(
+            name and name not in spelt and is_run("/".join(parts[:depth]) or ".")
+            for depth, name in enumerate(parts)
+        )
+
+    return _in_order(storage.location(x) for x in matches if not inside_run(x.split("/")))
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
     """Sorted with numbers by value: `ckpt.2` comes before `ckpt.10`."""
     return sorted(
-        paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), str(path)), path)
+        paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), path), path)
     )

@@ -1,0 +1,112 @@
+"""Checks that rows follow each other in time, and regroups those of parallel environments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tf_dt.data.formats import ends
+from tf_dt.data.source import Finding
+from tf_dt.errors import InputError
+from tf_dt.ops.canonical import is_numeric
+from tf_dt.specs import map_observation, observation_items
+
+_TOLERANCE = 1e-4  # Of a feature's own range, so that neither its unit nor its offset matters.
+_MOST_ENVIRONMENTS = 128
+_ROWS_COMPARED, _FEATURES_COMPARED, _FEWEST_PAIRS = 2048, 32, 30
+
+
+def follows(seen: Any, upcoming: Any) -> np.ndarray:
+    """For each row of `seen` but the first: is it what `upcoming` announced a row earlier?"""
+
+    def agree(part: np.ndarray, after: np.ndarray) -> np.ndarray:
+        now, announced = part[1:], after[: len(part) - 1]
+        same = now == announced
+        if part.dtype.kind == after.dtype.kind == "f" and not same.all():
+            finite = np.where(np.isfinite(part), part, np.nan)
+            spread = np.nan_to_num(np.fmax.reduce(finite) - np.fmin.reduce(finite))
+            rounding = 2 * max(np.finfo(part.dtype).eps, np.finfo(after.dtype).eps)
+            same = np.isclose(now, announced, rounding, _TOLERANCE * spread, equal_nan=True)
+        return np.all(same, axis=tuple(range(1, same.ndim)))
+
+    if isinstance(seen, Mapping) and (not isinstance(upcoming, Mapping) or {*seen} - {*upcoming}):
+        raise InputError("the next observations do not have the keys of the observations.")
+    return np.all(list(observation_items(map_observation(agree, seen, upcoming)).values()), axis=0)
+
+
+def count_breaks(continuous: np.ndarray) -> Finding:
+    """`continuous` is what `follows` says of the pairs of rows inside episodes."""
+    breaks = int(np.count_nonzero(~continuous))
+    if breaks > max(len(continuous) / 2, 2):
+        raise _shuffled(
+            f"{breaks:,} of {len(continuous):,} next observations are not the following row's "
+            "observation"
+        )
+    return Finding("steps whose next observation is not the following one", breaks, False)
+
+
+def regrouping(marks: Mapping[str, Any], rows: int) -> np.ndarray | None:
+    """The order that puts each episode's rows together, if ids show that they alternate."""
+
+    def numbered(role: str) -> np.ndarray | None:
+        for key in filter(marks.__contains__, ends.HINTS[role]):
+            values = np.asarray(marks[key]).ravel()
+            if len(values) == rows > 1 and (is_numeric(values) or values.dtype.kind in "SU"):
+                _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+                return first[inverse]
+        return None
+
+    for role in ("environment", "id"):
+        if (ids := numbered(role)) is None or np.all(np.diff(ids) >= 0):
+            continue
+        order = np.argsort(ids, kind="stable")
+        if role == "environment":
+            return order
+        flagged, changes = ends.Marks(marks, rows).flagged, np.diff(ids) != 0
+        if np.count_nonzero(changes & ~flagged[:-1]) > rows / 4:
+            early = np.count_nonzero(flagged[order][:-1] & (np.diff(ids[order]) == 0))
+            if early > flagged.sum() / 2:
+                raise _shuffled("the end flags are not on the last rows of their episode ids")
+            return order
+    return None
+
+
+def interleaving(observation: Any, lengths: np.ndarray) -> Finding:
+    """Notices rows that are far from their neighbours, yet close to those a fixed number away."""
+    parts = [
+        part[:_ROWS_COMPARED].reshape(min(len(part), _ROWS_COMPARED), -1)
+        for part in observation_items(observation).values()
+    ]
+    rows = np.hstack([part[:, :: part.shape[1] // _FEATURES_COMPARED + 1] for part in parts])
+    rows = np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0)
+    rows = rows[:, np.ptp(rows, axis=0) > 0]
+    rows = (rows - rows[:1]) / np.ptp(rows, axis=0)
+    episode = np.repeat(np.arange(len(lengths)), lengths)[: len(rows)]
+    distances = []  # By lag, where that of unrelated rows is 2.
+    if rows.size:
+        rows /= rows.std(axis=0)
+        for lag in range(1, _MOST_ENVIRONMENTS + 1):
+            pairs = np.flatnonzero(episode[lag:] == episode[:-lag])
+            if len(pairs) < _FEWEST_PAIRS:
+                break
+            distances.append(np.mean((rows[pairs + lag] - rows[pairs]) ** 2))
+            if distances[0] < 0.2:
+                break
+    close = np.flatnonzero(np.less(distances, np.divide(distances[:1], 4)))
+    period = close[0] + 1 if len(close) else 0
+    # Periodic motion also returns to where it was, but by degrees.
+    abrupt = period > 1 and max(distances[: period - 1]) < 4 * min(distances[: period - 1])
+    return Finding(
+        f"files whose rows seem interleaved from {period} environments, as each is much closer "
+        f"to the row {period} later than to the next (add an `env_id` array)",
+        int(abrupt),
+        False,
+    )
+
+
+def _shuffled(evidence: str) -> InputError:
+    return InputError(
+        f"the rows look like shuffled transitions, or interleaved environments: {evidence}. Use "
+        "the episodic form of the data, with its steps in the order that they were recorded. For "
+        "interleaved environments, add an `env_id` array."
+    )
