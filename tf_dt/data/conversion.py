@@ -10,7 +10,7 @@ import numpy as np
 from tf_dt.data.formats import open_source
 from tf_dt.data.rows import IndexedEpisodes
 from tf_dt.data.source import Records
-from tf_dt.data.statistics import cache_folder
+from tf_dt.data.stored_index import cache_folder
 from tf_dt.errors import InputError
 from tf_dt.runtime.progress import progress
 
