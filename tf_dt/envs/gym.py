@@ -72,7 +72,7 @@ class GymEnvironments(Environments):
         )
 
     def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
-        for row in np.flatnonzero(chosen):
+        for row in np.flatnonzero(chosen).tolist():
             self._observations[row] = _reset(self._copies[row], int(seeds[row]))
             self._steps_left[row] = self._max_steps
         return self._observe()
@@ -101,7 +101,7 @@ class GymEnvironments(Environments):
 
     def _observe(self) -> Any:
         space = self._observation_space
-        rows = create_empty_array(space, self.count, np.empty)
+        rows: Any = create_empty_array(space, self.count, np.empty)
         return canonical(concatenate(space, self._observations, rows))
 
     def _cut(self, copy: gymnasium.Env) -> float:

@@ -81,7 +81,7 @@ class PolicyCard:
 
     def _action_mask(self, task: Task, rows: list[int]) -> np.ndarray:
         """The actions that the environment accepts and the data has logged."""
-        mask = self.data.playable_by_task()[rows].any(axis=0)
+        mask = self.data.playable_by_task()[rows].max(axis=0)
         if task.legal_actions:
             mask &= np.isin(np.arange(len(mask)), task.legal_actions)
         if not mask.any():
