@@ -1,4 +1,4 @@
-"""The suites that have a peer. Each takes `peer` from `peer_process`, and yields its rows."""
+"""The suites that have a peer. Each takes `peer` from `server_process`, and yields its rows."""
 
 import json
 import subprocess
@@ -6,12 +6,9 @@ import sys
 import tempfile
 
 import inputs
-import rlds_windows
 import work
 from measure import measure
 from timing import PEER_SERVER, compare
-
-import tf_dt
 
 PRECISIONS = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 SIZES = {"10M": {"width": 512, "layers": 4}, "40M": {"width": 768, "layers": 6}}
@@ -111,21 +108,6 @@ def values(peer):
         yield compare(f"{label}, batch {batch}", "transitions/s", batch, ours, peers, 3, 50)
 
 
-def windows(peer):
-    for label, steps, budget, target in [
-        ("in memory", 50_000, 2**32, 6),
-        ("streamed from PNG shards", 500_000, 3 * 10**8, 3),
-    ]:
-        data, spec = inputs.atari(steps), tf_dt.WindowSpec(steps=4)
-        ours = tf_dt.load_episodes(data).windows(spec, 64, tf_dt.CropRotate(), memory_budget=budget)
-        theirs = rlds_windows.windows(data, 4, 64, in_memory=label == "in memory")
-        peers = {"RLDS and Keras": work.reading(theirs)}
-        if label == "in memory":
-            peers["RLDS and Keras"](steps // 64)  # Fills its cache.
-        label = f"Augmented Atari windows, {label}"
-        yield compare(label, "windows/s", 64, work.reading(ours), peers, target, multiple=50)
-
-
 def memory(peer):
     data, steps, batch = inputs.atari(500_000), 5, 32
     settings = {"method": "atari_dt", "data": inputs.flat(data), "batch": batch}
@@ -148,4 +130,4 @@ def other_sizes(peer):
     yield from acting_rows(peer, "bfloat16", {50: None})
 
 
-SUITES = [multi_game, acting, hopper, atari, evaluation, values, windows, memory, other_sizes]
+SUITES = [multi_game, acting, hopper, atari, evaluation, values, memory, other_sizes]

@@ -22,10 +22,15 @@ def windows(folder, steps, batch, in_memory):
     shift = keras.layers.RandomTranslation(4 / 84, 4 / 84, **nearest)
     rotate = keras.layers.RandomRotation(3 / 360, **nearest)
 
-    def augment(window):
+    def augment_part(part):
+        if part.dtype != tf.uint8:
+            return part
         # With time as channels, all frames of a window get the same draw.
-        frames = tf.transpose(window["observation"][..., 0], (0, 2, 3, 1))
-        return window | {"observation": rotate(shift(frames))}
+        frames = tf.reshape(tf.transpose(part, (0, 2, 3, 1, 4)), (batch, *part.shape[2:4], -1))
+        return rotate(shift(frames))
+
+    def augment(window):
+        return window | {"observation": tf.nest.map_structure(augment_part, window["observation"])}
 
     batches = mixed.shuffle(1000).batch(batch, drop_remainder=True)
     return batches.map(augment, tf.data.AUTOTUNE).prefetch(2)

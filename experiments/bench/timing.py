@@ -3,12 +3,15 @@
 import contextlib
 import json
 import math
+import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PEER_SERVER = [ROOT / ".venv-peers/bin/python", ROOT / "experiments/peers/serve.py"]
+BENCH_SERVER = [sys.executable, PEER_SERVER[1]]
 ROUNDS, SECONDS_A_TURN = 5, 1.5
 
 
@@ -24,10 +27,19 @@ def timed(run):
 
 
 @contextlib.contextmanager
-def peer_process():
-    """Gives `peer(name, **settings)`, which is like `timed` for work in `experiments/peers`."""
+def server_process(command, code=ROOT, cores=None, environment=os.environ):
+    """Gives `peer(name, **settings)`, which is like `timed` for work in another process.
+
+    Args:
+        code: The folder from which `BENCH_SERVER` imports `tf_dt`.
+        cores: The only ones that it may use.
+    """
+    if command == BENCH_SERVER:
+        environment = {**environment, "PYTHONPATH": f"{code}{os.pathsep}{Path(__file__).parent}"}
+    if cores:
+        command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(PEER_SERVER, **pipes) as process:
+    with subprocess.Popen(command, env=environment, **pipes) as process:
 
         def peer(name, **settings):
             def seconds(repeats):
@@ -59,12 +71,16 @@ class Side:
         return self.repeats / self.seconds(self.repeats)
 
 
-def compare(work, unit, size, ours, peers, target=None, multiple=1):
-    """A row of results. Each repeat does `size` of `unit`; `peers` has each set-up by name."""
+def compare(work, unit, size, ours, peers, target=None, multiple=1, alike=False, rounds=ROUNDS):
+    """A row of results. Each repeat does `size` of `unit`; `peers` has each set-up by name.
+
+    Args:
+        alike: The peers are tf_dt too, so `multiple` holds for them as well.
+    """
     mine = Side(ours, multiple)
-    tried = {name: Side(seconds) for name, seconds in peers.items()}
+    tried = {name: Side(seconds, multiple if alike else 1) for name, seconds in peers.items()}
     name = max(tried, key=lambda name: tried[name].first_rate)
-    turns = [(size * mine.rate(), size * tried[name].rate()) for _ in range(ROUNDS)]
+    turns = [(size * mine.rate(), size * tried[name].rate()) for _ in range(rounds)]
     return {
         "work": work,
         "unit": unit,

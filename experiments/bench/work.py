@@ -1,7 +1,10 @@
 """Our side of each row, through the interfaces that users call. Each is `seconds(repeats)`."""
 
+import contextlib
 import functools
+import importlib
 import tempfile
+import time
 
 import gymnasium
 import numpy as np
@@ -11,14 +14,18 @@ import tf_dt
 
 ADAM = {"name": "adamw", "warmup_steps": 0}
 
+# As the command line does. Release 0.3.0 has no such module, and sets the allocator by itself.
+with contextlib.suppress(ModuleNotFoundError):
+    importlib.import_module("tf_dt.runtime.allocator").keep_freed_memory()
+
 
 def compiled(preset, data, batch, optimizer=ADAM, **settings):
     """A model, and its windows. Frames are augmented."""
     episodes = tf_dt.load_episodes(data)
     model = tf_dt.from_preset(preset, episodes, **settings)
     model.compile(tf_dt.make_optimizer(**optimizer))
-    augment = tf_dt.CropRotate() if model.encoders()[0].image_keys else None
-    return model, episodes.windows(model.window_spec, batch, augment)
+    frames = getattr(episodes.spec.observation, "is_image", False)
+    return model, episodes.windows(model.window_spec, batch, tf_dt.CropRotate() if frames else None)
 
 
 def fitting(model, windows):
@@ -56,7 +63,33 @@ def evaluation(policy, episodes, steps):
     )
 
 
-def reading(dataset):
-    """One iterator for all turns, whose buffers are then as full at the end as at the start."""
+def windows(data, budget, batch=64, pool=300):
+    """Of 4 steps, with augmented frames. `pool` is about how many batches a stream holds ready."""
+    episodes, spec = tf_dt.load_episodes(data), tf_dt.WindowSpec(steps=4)
+    dataset = episodes.windows(spec, batch, tf_dt.CropRotate(), memory_budget=budget)
+    return reading(dataset, lead_in=2 * pool)
+
+
+def steps_of(data):
+    return tf_dt.load_episodes(data).steps
+
+
+def reading(dataset, lead_in=20):
+    """One iterator for all turns.
+
+    Its buffers fill between turns. So `lead_in` batches empty them before the clock starts, and
+    they are left to fill before the other side's turn.
+    """
     batches = iter(dataset)
-    return timed(lambda repeats: all(next(batches) is not None for _ in range(repeats)))
+    read = timed(lambda repeats: all(next(batches) is not None for _ in range(repeats)))
+
+    def seconds(repeats):
+        read(lead_in)
+        taken, busy = read(repeats), True
+        while busy:
+            before = time.process_time()
+            time.sleep(0.05)
+            busy = time.process_time() - before > 0.01
+        return taken
+
+    return seconds

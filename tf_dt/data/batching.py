@@ -73,7 +73,7 @@ class Draws:
         return tf.nest.map_structure(lambda x: tf.reshape(x, (*leading, *x.shape[1:])), window)
 
     def batches(self, chunks: tf.data.Dataset, start: int) -> tf.data.Dataset:
-        """The endless batches from `start` on, out of `chunks` that begin with the one that has it."""
+        """The endless batches from `start` on. `chunks` begin with the one that has it."""
         dataset = chunks.unbatch().skip(start % self.chunk) if self.chunk > 1 else chunks
         # There is nothing to tune, and closing an iterator can wait a minute for the tuner to wake.
         # `AUTOTUNE` then stands for the cores of the machine that runs the graph.

@@ -14,7 +14,7 @@ from tf_dt.data.source import Episode
 from tf_dt.specs import ArraySpec, Tensor, Window, map_observation, observation_items
 
 MOST_UNCOMPRESSED = 2**30
-"""Bytes of decoded steps. Above this, the memory that compressing frames saves is worth its time."""
+"""Bytes of decoded steps. Above this, compressing frames is worth its time."""
 
 BLOCK_BYTES = 2**22
 """Of the decoded steps that are copied at once."""

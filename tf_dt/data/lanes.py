@@ -36,7 +36,7 @@ MOST_ROWS_IN_A_POOL = 2**19
 """More would not mix better, and would delay the first batch."""
 
 SMALL_FILE_BYTES = 2**28
-"""Of decoded steps. Lanes may start in the middle of such a file, which is quick to skip through."""
+"""Of decoded steps. Lanes may start in the middle of such a file, as skipping is quick."""
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples cover [0, 1) more evenly than random numbers do.
 
@@ -46,7 +46,7 @@ class Lanes:
     """The plan of a stream.
 
     Attributes:
-        order: The rows of the episodes' table, by stratum, file and record. All else has this order.
+        order: The rows of the episodes' table, by stratum, file and record, as in all below.
         mass: The sum of mass before each episode, and then the total.
         edges: The first episode of each bundle, and then the number of episodes.
         laps: How often a round goes through each bundle. A small one is in every pool.
@@ -158,7 +158,7 @@ def _starts(*columns: np.ndarray) -> np.ndarray:
 
 
 def _stretches(bounds: np.ndarray, lanes: int) -> np.ndarray:
-    """Divides the mass between each two `bounds` evenly among its share of `lanes`, at least one."""
+    """Divides the mass between each two `bounds` among its share of `lanes`, at least one."""
     widths = np.diff(bounds)
     shares = np.maximum(1, np.round(lanes * widths / bounds[-1])).astype(int)
     return np.array(

@@ -18,15 +18,17 @@ DAMAGED = (
 )
 
 READ_BUFFER_BYTES = 2**20
-FRAMES_AN_ITERATION = 8  # An iteration of a loop costs a third of what decoding a small frame does.
+FRAMES_AN_ITERATION = 4  # A loop's iteration costs a third of what decoding a small frame does.
 
 Span = dict[str, Any]
 """Its `rows`, of which the first is blank; its row of `Pool.spans`; and its `number` in its lane."""
 
 
 class SpanReader:
-    """Args:
-    table: The episodes' table in the order of `lanes`, with `shard` an index into `files`.
+    """Turns the plan of a stream into data sets of decoded spans.
+
+    Args:
+        table: The episodes' table in the order of `lanes`, with `shard` an index into `files`.
     """
 
     def __init__(
@@ -73,7 +75,7 @@ class SpanReader:
             return {"rows": span["rows"], "place": tf.identity(span["place"])}
 
     def _of_file(self, file: Tensor, episode: Tensor, depth: Tensor) -> tf.data.Dataset:
-        """TensorFlow's own errors name no file, so they are skipped, and `checked` finds the gap."""
+        """TensorFlow's own errors name no file. They are skipped, and `checked` finds the gap."""
         record = tf.gather(self._table["record"], episode)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(record), record, record[-1] + 1)
         wanted = tf.data.Dataset.from_tensor_slices((tf.cumsum(counts, exclusive=True), counts))
