@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.model_files import named, rewrite
-from tf_dt import cli
+from tf_dt import cli, load_episodes
 from tf_dt.arguments import settings_from
 from tf_dt.runs import quickstart
 
@@ -60,6 +60,18 @@ def test_from_recipe_to_score_under_awkward_names(tmp_path, monkeypatch):
     assert scores == json.loads(Path(run, "scores.json").read_text())
     assert scores == json.loads(invoke("evaluate", f"{run}/policy", "--episodes", 3, "--json"))
     assert len(scores["games"]["KeyToDoor-v0"]["returns"]) == 3
+
+
+def test_convert_names_what_it_leaves_out_and_keeps_a_field(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        arrays = {key: np.arange(4.0) + ord(name) for key in ("observations", "rewards", "cost")}
+        np.savez(name, actions=[0, 1, 0, 1], terminals=[0, 0, 0, 1], **arrays)
+    assert "Not converted: cost" in invoke("convert", "a.npz", "b.npz", "--out", "less")
+    assert "Not converted" not in invoke("convert", "a.npz", "--field", "cost", "--out", "all")
+    assert json.loads(invoke("inspect", "less", "all", "--json"))["episodes"] == 3
+    (episode,) = load_episodes("all", fields=["cost"])
+    np.testing.assert_array_equal(episode.extras["cost"], [97, 98, 99, 100])
 
 
 def test_keras_loads_a_model_after_a_bare_import(stored_run):

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shlex
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -29,7 +30,13 @@ app = typer.Typer(
 )
 command = app.command(cls=Command)
 
-Source = Annotated[str, typer.Argument(help="A file, folder, glob, TFDS name or Minari id.")]
+Sources = Annotated[
+    list[str],
+    typer.Argument(metavar="SOURCE...", help="Files, folders, globs, TFDS names or Minari ids."),
+]
+Fields = Annotated[
+    list[str] | None, typer.Option("--field", help="A further array to keep, such as infos/cost.")
+]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to create.")]
 Split = Annotated[str | None, typer.Option(help="The TFDS split.  [default: train]")]
 Keys = Annotated[
@@ -87,20 +94,34 @@ def collect(
 
 
 @command
-def inspect(source: Source, split: Split = None, keys: Keys = None, as_json: Json = False) -> None:
+def inspect(
+    sources: Sources,
+    split: Split = None,
+    keys: Keys = None,
+    fields: Fields = None,
+    as_json: Json = False,
+) -> None:
     """Count a data set's episodes and returns, and list what looks wrong."""
-    episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys, allow_faults=True)
+    episodes = tf_dt.load_episodes(
+        *sources, split=split, observation_keys=keys, fields=fields or (), allow_faults=True
+    )
     _show(tf_dt.audit(episodes), as_json)
 
 
 @command
-def convert(source: Source, out: Out, split: Split = None, keys: Keys = None) -> None:
+def convert(
+    sources: Sources, out: Out, split: Split = None, keys: Keys = None, fields: Fields = None
+) -> None:
     """Write a data set as an RLDS folder that TFDS reads."""
     from tf_dt.runtime.progress import progress
 
-    episodes = tf_dt.load_episodes(source, split=split, observation_keys=keys)
+    episodes = tf_dt.load_episodes(
+        *sources, split=split, observation_keys=keys, fields=fields or ()
+    )
     tf_dt.write_rlds(progress("Converting", "episode", episodes), out)
     print(f"Wrote {episodes!r} to {out}")
+    if unused := sorted(episodes.index.unused):
+        print(f"Not converted: {', '.join(unused)}. `--field NAME` keeps one.")
 
 
 @command
@@ -219,6 +240,7 @@ def actor(
     """Collect episodes for the learner at a replay server, until it has finished."""
     from tf_dt.training.online.reverb_actor import act
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it saves its episodes.
     act(replay, seed, out)
 
 

@@ -16,6 +16,7 @@ import keras
 import tensorflow as tf
 
 from tf_dt.data.episodes import Episodes
+from tf_dt.data.fingerprint_v1 import fingerprint_v1
 from tf_dt.errors import InputError, check_version
 from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
@@ -49,14 +50,6 @@ log = logging.getLogger(__name__)
 
 # TEMPORARY: until lead's `migrate` and arrays' `fingerprint_v1` have landed.
 migrate = getattr(importlib.import_module("tf_dt.runs.config"), "migrate", lambda x, _: x)
-
-
-def fingerprint_v1(episodes: Any) -> str:
-    if importlib.util.find_spec(name := "tf_dt.data.fingerprint_v1") and not isinstance(
-        episodes, str
-    ):
-        return importlib.import_module(name).fingerprint_v1(episodes)
-    return getattr(episodes, "fingerprint", episodes)
 
 
 # END TEMPORARY
