@@ -196,6 +196,8 @@ def test_damaged_shards(read, robot):
     whole = shard.read_bytes()
     for content, message in [
         (whole[:-30], "truncated"),
+        (whole + whole[:5], "truncated"),
+        ((1 << 45).to_bytes(8, "little") + whole[8:], "declare 35,184,372,088,848"),
         (whole[:50] + b"??" + whole[52:], "corrupt"),
         (shorter.read_bytes(), "holds 1 episodes where dataset_info.json lists 6"),
     ]:

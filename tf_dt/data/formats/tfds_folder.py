@@ -156,19 +156,15 @@ def _describe(file: _File) -> str:
 
 
 def _batches(file: _File, parser: Parser) -> Iterator[Batch]:
-    count = 0
-    for records in tfrecords.read(file.path, file.listed):
-        start, stop = max(file.wanted.start - count, 0), file.wanted.stop - count
-        if len(wanted := records[start : max(stop, 0)]):
-            yield parser.read(wanted, count + start)
-        count += len(records)
-        if file.wanted.stop <= count < file.listed:
-            return
-    if count != file.listed:
+    if (count := tfrecords.count(file.path)) != file.listed:
         raise InputError(
             f"holds {count} episodes where dataset_info.json lists {file.listed}. "
             "It is truncated, or belongs to another data set."
         )
+    first = file.wanted.start
+    for records in tfrecords.read(file.path, count, file.wanted) if count else ():
+        yield parser.read(records, first)
+        first += len(records)
 
 
 def _every_batch(files: list[_File], parser: Parser) -> Iterator[Batch]:

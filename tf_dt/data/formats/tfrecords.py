@@ -17,11 +17,30 @@ _HEADER = struct.Struct("<QI")  # A record's length, and the length's checksum.
 _FOOTER_BYTES = 4
 
 
-def read(path: str, records: int) -> Iterator[tf.Tensor]:
-    """Batches from a plain file of about so many `records`. A bad checksum raises."""
-    size = max(1, _BATCH_BYTES * records // max(1, tf.io.gfile.stat(path).length))
+def count(path: str) -> int:
+    """The records of a plain file. TensorFlow's reader would crash on a huge declared length."""
+    size = tf.io.gfile.stat(path).length
+    records = offset = 0
+    with tf.io.gfile.GFile(path, "rb") as file:
+        while offset + _HEADER.size <= size:
+            file.seek(offset)
+            chunk, at = file.read(_BUFFER_BYTES), 0
+            while at == 0 or at + _HEADER.size <= len(chunk):
+                at += _HEADER.size + _HEADER.unpack_from(chunk, at)[0] + _FOOTER_BYTES
+                records += 1
+            offset += at
+    if offset != size:
+        raise InputError(
+            f"is truncated or corrupt: it has {size:,} bytes, and its records declare {offset:,}."
+        )
+    return records
+
+
+def read(path: str, records: int, wanted: range) -> Iterator[tf.Tensor]:
+    """Batches of the `wanted` among a plain file's `records`. A bad checksum raises."""
+    size = max(1, _BATCH_BYTES * records // tf.io.gfile.stat(path).length)
     dataset = tf.data.TFRecordDataset(path, buffer_size=_BUFFER_BYTES)
-    return iter(without_prefetch(dataset.batch(size)))
+    return iter(without_prefetch(dataset.skip(wanted.start).take(len(wanted)).batch(size)))
 
 
 def read_gzipped(path: str) -> Iterator[bytes]:
