@@ -22,7 +22,6 @@ setup(
         "jinja2",
         "joblib>=1.4",
         "keras>=3.13,<3.17",  # We use a few private names of Keras and TensorFlow.
-        "lz4",
         "matplotlib",
         "numpy",
         "opencv-python-headless",

@@ -34,7 +34,9 @@ def show(lab, runs, data, methods):
 def show_critic(lab, model):
     """The estimate and the attention on new random episodes, each as one whole window."""
     environment = model.data.tasks[0].environment
-    episodes = list(tf_dt.record(lambda _, random: random.integers(4), environment, EPISODES, 0))
+    episodes = list(
+        tf_dt.record(lambda _, random: random.integers(4), environment, EPISODES, first_seed=0)
+    )
     window = as_window(episodes)
     observation, valid = window["observation"], window["valid"]
     estimate = np.where(valid, keras.ops.convert_to_numpy(model(window)["return"]), np.nan)

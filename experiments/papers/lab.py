@@ -17,6 +17,8 @@ import numpy as np
 import recordings
 
 import tf_dt
+from tf_dt.policies.model_file import load_model
+from tf_dt.runs.differences import dotted
 from tf_dt.runtime import storage
 
 SCALES = Path(__file__).parent / "scales"
@@ -137,17 +139,6 @@ class Lab:
 @functools.lru_cache(maxsize=1)
 def _policy(run, **inference):
     return tf_dt.make_policy(load_model(run), **inference) if inference else tf_dt.load_policy(run)
-
-
-def load_model(run):
-    return keras.models.load_model(run / "model.keras", compile=False)
-
-
-def dotted(tables, prefix=""):
-    flat = {}
-    for key, x in tables.items():
-        flat |= dotted(x, f"{prefix}{key}.") if x and isinstance(x, dict) else {prefix + key: x}
-    return flat
 
 
 def nested(settings):

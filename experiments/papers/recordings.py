@@ -61,13 +61,15 @@ def hopper_expert(out, episodes, inputs):
         # A little noise shows the model how the expert recovers from small errors.
         return np.clip(mean + random.normal(0, 0.1, 3), -1, 1)
 
-    tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", int(episodes), seed=10**7), out)
+    tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", int(episodes), first_seed=10**7), out)
 
 
 def random_play(out, argument, inputs):
     """`ENVIRONMENT/ACTIONS/EPISODES`."""
     environment, actions, episodes = argument.split("/")
-    played = tf_dt.record(lambda _, rng: rng.integers(int(actions)), environment, int(episodes))
+    played = tf_dt.record(
+        lambda _, rng: rng.integers(int(actions)), environment, int(episodes), first_seed=10**6
+    )
     tf_dt.write_rlds(played, out)
 
 

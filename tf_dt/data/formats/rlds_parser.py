@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_dt.data import limits
 from tf_dt.data.formats import assembly
 from tf_dt.data.formats.tfds_features import Feature, Features
-from tf_dt.data.source import Episode, Records
+from tf_dt.data.source import Records
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import canonical
 from tf_dt.specs import Task
@@ -168,10 +168,9 @@ class Parser:
 
     def _parse_one(self, actions: tuple[int, ...], record: tf.Tensor) -> dict[str, Any]:
         columns, _ = Parser(self.steps, (), ())._parse(tf.reshape(record, [1]))
-        action, zero = columns["action"], np.zeros(1)
-        extras = nested("extras", columns)
+        action, extras = columns["action"], nested("extras", columns)
         blank = {name: np.zeros((1, *x.shape[1:]), x.dtype.name) for name, x in extras.items()}
-        forms = assembly.checked(Episode(zero, zero, zero, False, Task(""), blank)).extras
+        forms = assembly.canonical_extras(blank, 1)
         return {
             "observation": nested("observation", columns),
             "action": tf.gather(tf.constant(actions, tf.int64), action) if actions else action,

@@ -107,7 +107,7 @@ def _ours(batch: Batch) -> Iterator[Item]:
 def _runs(batch: Batch) -> Iterator[Batch]:
     """Neighbours that can share a `Block`. Episodes with frames or with one row stand alone."""
     has_frames = any(column.dtype == object for column in batch.steps.values())
-    alone = (batch.rows <= 1) | has_frames | True  # Until open_source splits blocks.
+    alone = (batch.rows <= 1) | has_frames
     differs = alone[1:] | alone[:-1]
     for values in (batch.last("invalid"), batch.last(TASK)):
         differs |= values[1:] != values[:-1]

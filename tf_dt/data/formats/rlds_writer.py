@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf_dt.data.formats import assembly, rlds_steps, tfds_folder
 from tf_dt.data.formats.rlds_layout import Layout
 from tf_dt.data.source import Episode
+from tf_dt.data.stored_index import store_index
 from tf_dt.errors import InputError
 from tf_dt.runtime import storage
 
@@ -54,6 +55,7 @@ def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None
                 _write((layout.widen(record, shard.layout) for record in stored), path)
                 shard.path.unlink()
         _write_metadata(folder, [shard.episodes for shard in shards], layout, version)
+        store_index(folder)
 
 
 def _write_shards(records: Iterator[tuple[Layout, bytes]], folder: Path) -> Iterator[_Shard]:
