@@ -24,7 +24,7 @@ data = { sources = ["data.npz"], memory_budget = "100kB", validation_fraction = 
 model = { width = 8, layers = 1, context = 3, precision = "float32" }
 training = { steps = 600, batch_size = 8, checkpoint_every = 10, validation_batches = 1 }
 """
-IN_MEMORY = ["--steps", 200, "--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
+IN_MEMORY = ["--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
 JAX = {"KERAS_BACKEND": "jax"}
 
 
@@ -138,7 +138,7 @@ def test_two_workers_survive_a_loss(config, tmp_path, stack, losses):
     run, cluster = tmp_path / "run", worker_environments()
 
     def start(number):
-        return stack.enter_context(worker(config, run, cluster, number, *IN_MEMORY))
+        return stack.enter_context(worker(config, run, cluster, number, *IN_MEMORY, "--steps", 200))
 
     workers = [start(0), start(1)]
     for lost, step in losses:
