@@ -145,3 +145,11 @@ def test_a_task_passes_through_the_index_untouched():
     task = Task("lake", "Lake-v1", environment_options='{"a": 1}', reference_scores=(0.0, 2.5))
     episode = dataclasses.replace(next(iter(tf_dt.load_episodes(log()))), task=task)
     assert tf_dt.load_episodes([episode]).spec.tasks == (task,)
+
+
+def test_a_final_observation_of_nan_is_left_out():
+    upcoming = np.roll(log()["observations"], -1, axis=0)
+    upcoming[5], upcoming[11] = np.nan, 0
+    episodes = tf_dt.load_episodes(log(next_observations=upcoming))
+    assert episodes.table["final_observation"].tolist() == [False, True, False, True]
+    assert "NaN or infinite, left out: 1" in str(tf_dt.audit(episodes))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.index import Index, join
-from tf_dt.data.source import UNNAMED, Shard
+from tf_dt.data.source import Shard
 from tf_dt.data.stored_index import open_and_index
 from tf_dt.errors import InputError
 
@@ -61,23 +61,25 @@ def load_episodes(
 
 def label_of(shard: Shard) -> str:
     """What to call a shard's episodes: its file's name, without a number at the end."""
+    # Minari's files have the same names in every data set, and lie in its folder `data`.
+    if minari := re.search(r"([^/]+)/data(/main_data\.hdf5)?( \(episodes from \d+\))?$", shard.name):
+        return minari[1]
     name = Path(shard.files[0]).stem if shard.files else shard.name.removesuffix(" in memory")
     return re.sub(r"(^|[-_])\d+(-of-\d+)?$", "", name) or "episodes"
 
 
 def _with_named_tasks(shards: Sequence[Shard], index: Index) -> Episodes:
     """Names the unnamed task after its files if they agree, and otherwise after their folder."""
-    if UNNAMED not in index.tasks:
+    unnamed = [number for number, task in enumerate(index.tasks) if not task.name]
+    if not unnamed:
         return Episodes.of(shards, index)
-    number = index.tasks.index(UNNAMED)
-    holders = np.unique(index.entries["shard"][index.entries["task"] == number])
+    holders = np.unique(index.entries["shard"][np.isin(index.entries["task"], unnamed)])
     labels = {label_of(shards[shard]) for shard in holders}
     folders = {Path(file).absolute().parent for x in holders for file in shards[x].files[:1]}
     name = next(iter(labels)) if len(labels) == 1 else "episodes"
     if len(labels) > 1 and folders:
         name = Path(os.path.commonpath(folders)).resolve().name or name
-    tasks = list(index.tasks)
-    tasks[number] = dataclasses.replace(UNNAMED, name=name)
+    tasks = [dataclasses.replace(task, name=task.name or name) for task in index.tasks]
     episodes = Episodes.of(shards, dataclasses.replace(index, tasks=tasks))
     return dataclasses.replace(episodes, pooled=(name,) * (len(labels) > 1))
 

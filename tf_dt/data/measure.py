@@ -63,11 +63,6 @@ class _Measurement:
                 index.moments[key] = Moments.of(self._finite(rows, key))
         for key, rows in steps.extras.items():
             self._finite(rows, key)
-        if block.final is not None:
-            lasts = (self._starts + block.lengths - 1)[block.has_final]
-            for key, rows in observation_items(block.final).items():
-                if rows.dtype != np.uint8 and len(rows):
-                    self._finite(rows, f"the next {key}", lasts)
         reward = self._finite(steps.reward, "reward")[:, 0]
         index.reward_range = float(reward.min()), float(reward.max())
         columns = {
@@ -77,7 +72,7 @@ class _Measurement:
             "clipped_return": self._sums(reward.clip(-1, 1)),
             "terminal": block.terminal,
             "record": block.record,
-            "final_observation": block.has_final,
+            "final_observation": self._usable_finals(),
             "identity": digests.identities(block),
             "checksum": digests.checksums(block),
         }
@@ -90,15 +85,26 @@ class _Measurement:
         place = f"episode {self._position + episode}, step {row - self._starts[episode]}"
         self.index.faults[kind] = f"{self._name}: {place}: {text}."
 
-    def _finite(self, array: np.ndarray, key: str, rows: np.ndarray | None = None) -> np.ndarray:
+    def _finite(self, array: np.ndarray, key: str) -> np.ndarray:
         """Float64 `[rows, features]`, with zeros for what float32 cannot hold, which is a fault."""
         values = array.reshape(len(array), -1).astype(np.float64, copy=False)
         finite = np.abs(values) <= _FLOAT32_MAX
         if finite.all():
             return values
-        first = int(finite.all(axis=1).argmin())
-        self._fault(key, first if rows is None else rows[first], f"{key} is NaN or infinite")
+        self._fault(key, int(finite.all(axis=1).argmin()), f"{key} is NaN or infinite")
         return np.where(finite, values, 0)
+
+    def _usable_finals(self) -> np.ndarray:
+        """Some logs store NaN where no observation follows."""
+        has_final = self._block.has_final
+        usable = has_final.copy()
+        if has_final.any():
+            for rows in observation_items(self._block.final).values():
+                if rows.dtype != np.uint8:
+                    usable[has_final] &= (np.abs(rows.reshape(len(rows), -1)) <= _FLOAT32_MAX).all(1)
+        reason = "final observations that are NaN or infinite, left out"
+        self.index.suspicious += Counter({reason: int((has_final & ~usable).sum())})
+        return usable
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         """Each episode's sum, equal in every bit to that of the episode alone."""

@@ -130,7 +130,7 @@ def alternating(arrays, environments):
     return {key: array[order] for key, array in arrays.items()}
 
 
-@pytest.mark.parametrize("ids", [{"env_id": np.arange(24) // 12}, {"episode": np.arange(24) // 6}])
+@pytest.mark.parametrize("ids", [{"env_id": np.arange(24) // 12}, {"episode": np.arange(24) // 6}, {"episode_id": np.repeat([b"a", b"b", b"c", b"d"], 6)}])
 def test_interleaved_rows_are_regrouped_by_their_ids(read, save_hdf5, ids):
     result = read(save_hdf5("log.h5", alternating(log(**ids), 2)))
     found, expected = ({e.observation.tobytes() for e in x.episodes} for x in (result, read(log())))
@@ -167,3 +167,13 @@ def test_continuity_is_checked_in_any_unit(read, scale, offset):
     assert read(arrays).remarks == {}
     arrays["next_observations"][2] = path[0]
     assert read(arrays).remarks == {"steps whose next observation is not the following one": 1}
+
+
+def test_guesses_from_counters_and_returning_ids_are_reported(read):
+    assert read(log(t=np.arange(24) % 6)).remarks == {}
+    assert read(log(t=np.arange(24) % 3)).remarks == {
+        "episodes that end only because `t` starts again": 4
+    }
+    in_turns = log(terminals=on([17, 23]), episode_id=np.repeat([0, 1, 0, 1], 6))
+    assert "id returns later" in str(read(in_turns).remarks)
+    assert read(in_turns | {"env_id": in_turns["episode_id"]}).ends == [(12, True)] * 2

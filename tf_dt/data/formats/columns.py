@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,22 +143,24 @@ def _without_environment_axis(table: Table) -> Table:
     def squeezed(array: Any) -> Any:
         # One uint8 plane is a frame with its channel first, which `canonical` knows.
         has_axis = array is not None and array.ndim > 2
-        return _FirstColumn(array) if has_axis and (array.ndim, array.dtype) != (4, "u1") else array
+        if not has_axis or (array.ndim, array.dtype) == (4, "u1"):
+            return array
+        return Converted(array, lambda rows: rows[:, 0])
 
     names = "observations", "next_observations", "extras"
     changes = {name: map_observation(squeezed, getattr(table, name)) for name in names}
     return dataclasses.replace(table, **changes)
 
 
-class _FirstColumn:
-    """`array[:, 0]`, read only when sliced."""
+class Converted:
+    """An array whose rows pass through `convert`, and are read only when sliced."""
 
-    def __init__(self, array: Any) -> None:
-        self._array, self.dtype = array, array.dtype
-        self.shape = (len(array), *array.shape[2:])
+    def __init__(self, array: Any, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._array, self._convert = array, convert
+        self.dtype, self.shape = self[:0].dtype, (len(array), *self[:0].shape[1:])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return self._array[rows, 0]
+        return self._convert(self._array[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return self[:]

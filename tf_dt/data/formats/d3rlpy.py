@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from tf_dt.data.formats import assembly, locomotion
-from tf_dt.data.formats.columns import Table
+from tf_dt.data.formats.columns import Converted, Table
 from tf_dt.data.source import Item, Unused
 
 _COLUMNS = ("observations", "actions", "rewards", "terminated")
@@ -19,7 +19,8 @@ _HEADER = frozenset({"columns", "discrete_action", "num_episodes", "version"})
 
 def with_action_kind(table: Table, file: h5py.File) -> Table:
     """A flat file says whether its actions are discrete, whatever their type."""
-    actions = table.actions.astype(np.int64 if file["discrete_action"][()] else np.float32)
+    dtype = np.int64 if file["discrete_action"][()] else np.float32
+    actions = Converted(table.actions, lambda rows: rows.astype(dtype))
     return dataclasses.replace(table, actions=actions, unread=table.unread - _HEADER)
 
 

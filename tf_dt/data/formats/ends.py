@@ -66,18 +66,24 @@ class Marks:
         flagged: A key of `FLAGS` is set.
         bounds: The last rows of episodes according to ids, starts and the like, if any are given.
         used: The keys that were understood.
+        findings: Where that took a guess.
     """
 
     def __init__(self, arrays: Mapping[str, Any], rows: int) -> None:
         self._rows, self.used = rows, {key for keys in FLAGS.values() for key in keys} & {*arrays}
         terminated, self.truncated, done = (self._any_of(arrays, keys) for keys in FLAGS.values())
+        self.flagged = _either(rows, terminated, self.truncated, done)
         self.bounds: np.ndarray | None = None
+        self.findings = list[Finding]()
         for role in ("last", "first", "length", "id", "counter"):
             for key in filter(arrays.__contains__, HINTS[role]):
                 if (found := _last_rows(role, np.asarray(arrays[key]), rows)) is not None:
+                    if role == "counter":  # It could also count the hours of a day.
+                        alone = found & ~_either(rows, self.flagged, self.bounds)
+                        reason = f"episodes that end only because `{key}` starts again"
+                        self.findings.append(Finding(reason, int(alone.sum()), False))
                     self.bounds = _either(rows, self.bounds, found)
                     self.used.add(key)
-        self.flagged = _either(rows, terminated, self.truncated, done)
         if terminated is None:
             terminated = self._discontinued(arrays)
         self.done = None if terminated is None else done
@@ -130,7 +136,7 @@ def find_ends(marks: Marks, limit: int | None, resets: Callable[[np.ndarray], bo
         assembly.UNFLAGGED_END.reason: ~marked & ~at_limit,
     }
     findings += [Finding(why, int(which.sum()), False) for why, which in counts.items()]
-    return Ends(stops, terminal, findings)
+    return Ends(stops, terminal, marks.findings + findings)
 
 
 def suspected_time_outs(episodes: np.ndarray) -> Finding:
@@ -196,15 +202,15 @@ def _last_rows(role: str, values: np.ndarray, rows: int) -> np.ndarray | None:
     if values.ndim == 0 or values.size != len(values) or not values.size:
         return None
     values, per_step = values.ravel(), len(values) == rows
-    if values.dtype.kind not in "biuf":
-        is_text = role == "id" and per_step and isinstance(values[0], str | bytes)
-        return np.append(values[1:] != values[:-1], True) if is_text else None
-    if values.dtype.kind == "f" and np.any(values != np.round(values)):
+    is_text = isinstance(values[0], str | bytes)
+    if not is_text and (values.dtype.kind not in "biuf" or np.any(values % 1.0)):
         return None
     if role == "id":
         changes = np.append(values[1:] != values[:-1], True)
-        # A number that changes on every row counts something else.
+        # What changes on every row counts something else.
         return changes if per_step and not changes.all() else None
+    if is_text:
+        return None
     values = values.astype(np.int64)
     if role == "counter":
         resets = values[1:] != values[:-1] + 1

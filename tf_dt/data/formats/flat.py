@@ -43,24 +43,25 @@ def read_arrays(arrays: Mapping[str, Any], name: str, extras: Sequence[str]) -> 
 
 def lay_out(table: Table, name: str) -> Layout:
     task = locomotion.task_of_file(name, table.observations, table.actions)
-    rearranged, used = order.regrouping(table.marks, len(table)), set()
-    if rearranged is not None:
-        limits.LOADED_BYTES.check(len(table) * _row_bytes(table))
+    rows = len(table)
+    if (rearranged := order.regrouping(table.marks, rows)) is not None:
+        limits.LOADED_BYTES.check(rows * _row_bytes(table))
         table = table.in_order(rearranged)
-        used = {*ends.HINTS["environment"]} & {*table.marks}
-    marks = ends.Marks(table.marks, len(table))
+    marks = ends.Marks(table.marks, rows)
     if not marks.used:
         raise missing_key("terminals", {*table.arrays(), *table.unread})
     limit = locomotion.TIME_LIMIT if task.environment else None
     found = ends.find_ends(marks, limit, functools.partial(_resets, table))
-    for key in used:  # The rows of one environment end where those of the next begin.
-        changes = np.flatnonzero(np.ravel(table.marks[key][1:] != table.marks[key][:-1])) + 1
-        stops = np.union1d(found.stops, changes)
+    if len(changes := order.environment_ends(table.marks, rows)):
+        stops = np.union1d(found.stops, np.flatnonzero(changes) + 1)
         found = replace(found, stops=stops, terminal=marks.terminal[stops - 1])
+        marks.used.update(ends.HINTS["environment"])
+    else:
+        found.findings.append(order.resumed_episodes(table.marks, marks.flagged))
     longest = int((found.stops - found.starts).max(initial=0))
     limits.EPISODE_STEPS.check(longest)
     limits.EPISODE_BYTES.check(longest * _row_bytes(table))
-    unused = Unused(tuple(sorted(table.unread - marks.used - used)))
+    unused = Unused(tuple(sorted(table.unread - marks.used)))
     return Layout(task, found, unused, rearranged)
 
 

@@ -47,28 +47,44 @@ def count_breaks(continuous: np.ndarray) -> Finding:
 
 def regrouping(marks: Mapping[str, Any], rows: int) -> np.ndarray | None:
     """The order that puts each episode's rows together, if ids show that they alternate."""
-
-    def numbered(role: str) -> np.ndarray | None:
-        for key in filter(marks.__contains__, ends.HINTS[role]):
-            values = np.asarray(marks[key]).ravel()
-            if len(values) == rows > 1 and (is_numeric(values) or values.dtype.kind in "SU"):
-                _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-                return first[inverse]
+    ids = _numbered(marks, "environment", rows)
+    if np.any(np.diff(ids) < 0):
+        return np.argsort(ids, kind="stable")
+    ids = _numbered(marks, "id", rows)
+    if np.all(np.diff(ids) >= 0):
         return None
+    flagged, order = ends.Marks(marks, rows).flagged, np.argsort(ids, kind="stable")
+    if np.count_nonzero((np.diff(ids) != 0) & ~flagged[:-1]) <= rows / 4:
+        return None
+    early = np.count_nonzero(flagged[order][:-1] & (np.diff(ids[order]) == 0))
+    if early > flagged.sum() / 2:
+        raise _shuffled("the end flags are not on the last rows of their episode ids")
+    return order
 
-    for role in ("environment", "id"):
-        if (ids := numbered(role)) is None or np.all(np.diff(ids) >= 0):
-            continue
-        order = np.argsort(ids, kind="stable")
-        if role == "environment":
-            return order
-        flagged, changes = ends.Marks(marks, rows).flagged, np.diff(ids) != 0
-        if np.count_nonzero(changes & ~flagged[:-1]) > rows / 4:
-            early = np.count_nonzero(flagged[order][:-1] & (np.diff(ids[order]) == 0))
-            if early > flagged.sum() / 2:
-                raise _shuffled("the end flags are not on the last rows of their episode ids")
-            return order
-    return None
+
+def environment_ends(marks: Mapping[str, Any], rows: int) -> np.ndarray:
+    """Flags the rows after which those of another environment follow."""
+    return np.diff(_numbered(marks, "environment", rows), append=-1) != 0
+
+
+def resumed_episodes(marks: Mapping[str, Any], flagged: np.ndarray) -> Finding:
+    """Ids that return after a long gap may be those of another run, so they are not joined."""
+    ids = _numbered(marks, "id", len(flagged))
+    lasts = np.flatnonzero(np.diff(ids, append=-1))
+    lasts = lasts[np.argsort(ids[lasts], kind="stable")]
+    resumed = (np.diff(ids[lasts]) == 0) & ~flagged[lasts[:-1]]
+    reason = "episodes without an end flag whose id returns later: interleaved? (add `env_id`)"
+    return Finding(reason, int(resumed.sum()), False)
+
+
+def _numbered(marks: Mapping[str, Any], role: str, rows: int) -> np.ndarray:
+    """For each row, the first row with its id of that role. Empty without such ids."""
+    for key in filter(marks.__contains__, ends.HINTS[role]):
+        values = np.asarray(marks[key]).ravel()
+        if len(values) == rows > 1 and (is_numeric(values) or isinstance(values[0], str | bytes)):
+            _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+            return first[inverse]
+    return np.zeros(0, int)
 
 
 def interleaving(observation: Any, lengths: np.ndarray) -> Finding:
