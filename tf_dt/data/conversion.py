@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_dt.data.formats import open_source
+from tf_dt.data.formats import open_source, rlds_writer
 from tf_dt.data.rows import IndexedEpisodes
 from tf_dt.data.source import Records
 from tf_dt.data.stored_index import cache_folder
@@ -28,26 +28,30 @@ def as_records(episodes: IndexedEpisodes) -> tuple[np.ndarray, list[Records]]:
     foreign = ~native[table["shard"]]
     table["shard"] = (np.cumsum(native) - 1)[table["shard"]]
     if foreign.any():
-        folder = _converted(episodes.where(foreign))
+        folder = _converted(episodes.rows(foreign))
         (split,) = json.loads((folder / "dataset_info.json").read_bytes())["splits"]
         lengths = list(map(int, split["shardLengths"]))
         table["shard"][foreign] = len(files) + np.repeat(np.arange(len(lengths)), lengths)
         table["record"][foreign] = np.concatenate([np.arange(length) for length in lengths])
-        files += [shard.records for shard in open_source(folder) if shard.records]
+        shards = open_source(folder, fields=list(episodes.spec.extras))
+        files += [shard.records for shard in shards if shard.records]
     return table, files
 
 
 def _converted(episodes: IndexedEpisodes) -> Path:
-    from tf_dt.data.formats.rlds_writer import write_rlds  # TFDS takes seconds to import.
-
-    content = hashlib.sha256(repr((CACHE_VERSION, episodes.fingerprint)).encode())
+    table, spec = episodes.table, episodes.spec
+    delayed = np.array([task.delayed_rewards for task in episodes.index.tasks])[table["task"]]
+    content = hashlib.sha256(repr((CACHE_VERSION, spec.observation, spec.extras)).encode())
+    for column in (table["checksum"], table["steps"], table["final_observation"], delayed):
+        content.update(column.tobytes())
     folder = cache_folder() / "converted" / content.hexdigest()[:32]
     if not folder.exists():
         log.info(
             "The data exceeds the memory budget. Converting it once, to stream from %s", folder
         )
         try:
-            write_rlds(progress("Converting", "episode", episodes, leave=False), folder)
+            with progress("Converting", "episode", episodes, leave=False) as converting:
+                rlds_writer.write_rlds(converting, folder)
         except InputError:
             if not folder.exists():  # Otherwise another worker was first.
                 raise

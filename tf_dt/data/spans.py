@@ -21,7 +21,7 @@ READ_BUFFER_BYTES = 2**20
 FRAMES_AN_ITERATION = 4  # A loop's iteration costs a third of what decoding a small frame does.
 
 Span = dict[str, Any]
-"""Its `rows`, of which the first is blank; its row of `Pool.spans`; and its `number` in its lane."""
+"""Its `rows`, the first of them blank; its `place`, a row of `Pool.spans`; and its `number`."""
 
 
 class SpanReader:

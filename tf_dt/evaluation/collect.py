@@ -46,7 +46,6 @@ from tf_dt.specs import State, map_observation, observation_items
 
 BATCH = 16
 MAX_WORKERS = 1024
-SEEDS_OF_A_PLAY = MAX_EPISODES
 
 
 class Entry(RolloutSettings, frozen=True):

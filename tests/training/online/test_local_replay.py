@@ -71,13 +71,13 @@ def test_the_log_keeps_what_the_replay_holds(tmp_path):
 
 
 @pytest.mark.slow
-def test_several_games_share_one_network_and_all_their_actions(tmp_path):
+def test_several_games_share_one_network_and_each_tries_its_own_actions(tmp_path):
     games = ("Breakout", "Freeway")
     train(tmp_path, "multi_game_c51_small", games, steps=10, max_steps=50, keep_experience=True)
     by_game = tf_dt.load_episodes(tmp_path / "experience").by_task()
     assert set(by_game) == set(games)
-    # Its targets take the best of all these actions in either game, so it must try them in both.
-    assert set(np.concatenate([e.action for e in by_game["Freeway"]])) == {0, 1, 2, 3, 4, 5}
+    tried = {game: set(np.concatenate([e.action for e in by_game[game]])) for game in games}
+    assert tried == {"Breakout": {0, 1, 3, 4}, "Freeway": {0, 2, 5}}
     assert set(tf_dt.evaluate(tf_dt.load_policy(tmp_path), episodes=1, max_steps=3).games) == set(
         games
     )

@@ -1,10 +1,11 @@
-"""What online actors played, kept as RLDS."""
+"""The episodes of online actors, kept as RLDS."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from tf_dt.data.formats.rlds_writer import write_rlds
 from tf_dt.data.loading import load_episodes
 from tf_dt.data.source import Episode
 from tf_dt.runtime import storage
@@ -13,7 +14,7 @@ MOST_UNSAVED_STEPS = 100_000
 
 
 class ExperienceLog:
-    """A folder of RLDS data sets, in the order of play. `load_episodes` reads it as one.
+    """A folder of RLDS data sets, oldest first. `load_episodes` reads it as one.
 
     Args:
         keep: Remove the parts that lie wholly before this many last steps. By default, none.
@@ -45,8 +46,6 @@ class ExperienceLog:
             self.trim(self._keep)
 
     def append(self, episodes: list[Episode]) -> None:
-        from tf_dt.data.formats.rlds_writer import write_rlds  # TFDS takes seconds to import.
-
         steps = sum(map(len, episodes))
         path = f"{self._folder}/{self._next:06}_{steps}_steps"
         with storage.staged_folder(path, self.MARKER) as folder:

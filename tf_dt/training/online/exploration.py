@@ -1,4 +1,4 @@
-"""Exploring play, which fills a replay."""
+"""Rollouts with exploration, which fill a replay."""
 
 import itertools
 from typing import Any, Self
@@ -11,10 +11,11 @@ from tf_dt.data.episodes import Episodes
 from tf_dt.data.loading import load_episodes
 from tf_dt.data.source import Episode
 from tf_dt.envs.base import RolloutSettings
+from tf_dt.envs.of_data import one_environment_for
 from tf_dt.envs.registry import make_environments
 from tf_dt.evaluation.behaviours import FunctionActor, random_action
-from tf_dt.evaluation.collect import SEEDS_OF_A_PLAY
 from tf_dt.evaluation.rollout import Recorder, record_episodes, rollout
+from tf_dt.evaluation.seeds import MAX_EPISODES
 from tf_dt.policies.policy import Policy
 from tf_dt.specs import State
 
@@ -30,7 +31,7 @@ class OnlineSettings(RolloutSettings, frozen=True):
         warmup: Steps in the replay before the first update.
         update_period: Steps for each update.
         epsilon_steps: Over these, the share of random actions falls from 1 to `final_epsilon`.
-        keep_experience: Keep all that was played, and not only what the replay still holds.
+        keep_experience: Keep all experience, and not only what the replay still holds.
         patience: Seconds that a learner waits for a Reverb server's actors before it stops.
     """
 
@@ -63,7 +64,7 @@ class OnlineSettings(RolloutSettings, frozen=True):
 
 
 class Actors:
-    """Steps the environments in turn. All play the same actions: any that one of them has.
+    """Steps the environments in turn. Each explores all of its own legal actions, logged or not.
 
     Attributes:
         epsilon: The share of random actions.
@@ -71,16 +72,18 @@ class Actors:
 
     def __init__(self, policy: Policy, settings: OnlineSettings, random: np.random.Generator):
         self.epsilon, self._policy, self._copies, self._owed = 1.0, policy, settings.copies, 0.0
-        games = []
+        data, games = policy.card.data, []
         for name in settings.environments:
-            copies = make_environments(name, settings.copies, settings)
-            copies.check(policy.card.data)
-            seeds = range(int(random.integers(SEEDS_OF_A_PLAY, 2**30)), 2**31)
-            games.append((rollout(self, copies, seeds), Recorder(copies)))
+            copies = make_environments(one_environment_for(data, name), settings.copies, settings)
+            every = range(data.action.size)
+            legal = {"action_mask": np.isin(every, copies.task.legal_actions or every)}
+            suited = policy.card.settings_for(copies) | legal
+            seeds = range(int(random.integers(MAX_EPISODES, 2**30)), 2**31)
+            games.append((rollout(self, copies, seeds, suited), Recorder(copies)))
         self._games = itertools.cycle(games)
 
-    def play(self, steps: float) -> list[Episode]:
-        """The episodes that end in so many steps. What it plays beyond them counts next time."""
+    def run(self, steps: float) -> list[Episode]:
+        """The episodes that end in so many steps. Steps beyond them count next time."""
         self._owed += steps
         ended = []
         while self._owed > 0:
@@ -98,7 +101,7 @@ class Actors:
 
 
 def probe(settings: OnlineSettings, seed: int) -> Episodes:
-    """A little random play, from which a preset learns the spec and the scale of rewards."""
+    """A few random rollouts, from which a preset learns the spec and the scale of rewards."""
     protocol = settings.model_copy(update={"max_steps": PROBE_STEPS})
     episodes: list[Episode] = []
     for name in settings.environments:

@@ -30,7 +30,7 @@ class LocalReplay(Replay):
         self._log, self._save_every = ExperienceLog(folder, keep), save_every
         policy, self._catch_up = following(model)
         self._actors = Actors(policy, settings, np.random.default_rng([self.seed, start]))
-        self._actors.epsilon, self._played_for = settings.epsilon(start), start
+        self._actors.epsilon, self._acted_for = settings.epsilon(start), start
 
         held, saved = 0, self._log.newest(settings.capacity)
         while episodes := list(itertools.islice(saved, EPISODES_AT_ONCE)):
@@ -38,7 +38,7 @@ class LocalReplay(Replay):
             held += sum(map(len, episodes))
         with progress("Filling the replay", "step", total=settings.first_steps, leave=False) as bar:
             while held < settings.first_steps:
-                held += self._play(settings.copies)
+                held += self._act(settings.copies)
                 bar.update(min(held, bar.total) - bar.n)
 
         augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
@@ -49,16 +49,16 @@ class LocalReplay(Replay):
     def fire(self, logs: Mapping[str, float]) -> None:
         self._catch_up()
         self._actors.epsilon = self.settings.epsilon(self.step)
-        self._play((self.step - self._played_for) * self.settings.update_period)
-        self._played_for = self.step
+        self._act((self.step - self._acted_for) * self.settings.update_period)
+        self._acted_for = self.step
         if self.step % self._save_every == 0:
             self._log.save()
 
     def on_train_end(self, logs: Any = None) -> None:
         self._log.save()
 
-    def _play(self, steps: float) -> int:
-        ended = self._actors.play(steps)
+    def _act(self, steps: float) -> int:
+        ended = self._actors.run(steps)
         self._log.add(ended)
         self._ring.add(ended)
         return sum(map(len, ended))

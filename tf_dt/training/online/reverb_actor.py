@@ -1,4 +1,4 @@
-"""An actor in a process of its own. The server tells it what to play, and with which weights."""
+"""An actor in a process of its own. The server tells it where to act, and with which weights."""
 
 import contextlib
 import json
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 
 def act(address: str, seed: int | None = None, out: str | None = None) -> None:
-    """Plays for the learner at a Reverb server until it has finished.
+    """Acts for the learner at a Reverb server until it has finished.
 
     Args:
-        seed: By default a random one, so that no two actors play the same episodes.
+        seed: By default a random one, so that no two actors run the same episodes.
         out: A folder of this actor's own, in which to log its episodes as RLDS.
     """
     reverb = import_reverb()
@@ -70,7 +70,7 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
 
     try:
         while flush():
-            ended = actors.play(ITEMS_IN_FLIGHT)
+            ended = actors.run(ITEMS_IN_FLIGHT)
             if experience:
                 experience.add(ended)
             items = (item for episode in ended for item in insert_episode(writer, model, episode))
