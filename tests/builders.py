@@ -5,7 +5,8 @@ import numpy as np
 import tf_dt
 from tf_dt.data.source import Episode
 from tf_dt.envs.atari import games
-from tf_dt.models.presets import config_class, preset_for
+from tf_dt.models.presets import preset_for
+from tf_dt.models.registry import config_class
 from tf_dt.specs import Task
 
 TINY = {"width": 16, "layers": 2, "heads": 2, "precision": "float32"}
@@ -70,7 +71,7 @@ def tiny_model(name, **settings):
     return model, episodes
 
 
-def tiny_sizes(full):
+def tiny_sizes(full, frames=True):
     """What cuts down each size in a model's settings."""
     small = TINY | {
         "layers": 1,
@@ -82,11 +83,14 @@ def tiny_sizes(full):
         "mlp_width": 8,
         "action_samples": 2,
     }
-    return {key: x for key, x in small.items() if key in config_class(full).model_fields}
+    idle = ["layers", "heads", "head_size", "mlp_width"] * (full.get("objective") == "cpc")
+    idle += ["channels"] * (not frames or full.get("tokenizer") == "patches")
+    known = config_class(full).model_fields
+    return {key: x for key, x in small.items() if key in known and key not in idle}
 
 
 def tiny_preset(name, kind, **settings):
     """Any preset at a tiny size, and its data."""
     episodes = tf_dt.load_episodes(random_episodes(kind))
-    small = tiny_sizes(preset_for(name, episodes, {})["model"])
+    small = tiny_sizes(preset_for(name, episodes, {})["model"], kind in ("atari", "dict"))
     return tf_dt.from_preset(name, episodes, **small | settings), episodes

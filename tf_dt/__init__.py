@@ -12,6 +12,8 @@ _MODULES = {
     "InputError": "errors",
     "Stopped": "errors",
     "WindowSpec": "specs",
+    "ComputedField": "specs",
+    "keep_freed_memory": "runtime.allocator",
     "load_episodes": "data.loading",
     "Episodes": "data.episodes",
     "mix": "data.episodes",
@@ -20,12 +22,18 @@ _MODULES = {
     "CropRotate": "data.augment",
     "DelayedReward": "envs.wrappers",
     "from_preset": "models.presets",
-    "import_checkpoint": "models.imported",
-    "SequenceModel": "models.sequence",
-    "FeedForwardModel": "models.feed_forward",
-    "RepresentationModel": "models.representation",
-    "QModel": "models.q",
-    "ActorCriticModel": "models.actor_critic",
+    "register_presets": "models.registry",
+    "WindowModel": "models.base",
+    "ModelConfig": "models.config",
+    "Term": "models.terms",
+    "ParameterGroup": "models.optimizer",
+    "Actor": "policies.actor",
+    "import_checkpoint": "algorithms.decision_transformer.importers",
+    "SequenceModel": "algorithms.decision_transformer.model",
+    "FeedForwardModel": "algorithms.udrl.model",
+    "RepresentationModel": "algorithms.contrastive.model",
+    "QModel": "algorithms.dqn.model",
+    "ActorCriticModel": "algorithms.actor_critic.model",
     "Policy": "policies.policy",
     "make_policy": "policies.policy",
     "export": "policies.export",
@@ -40,13 +48,16 @@ _MODULES = {
     "attention_pictures": "training.pictures",
     "LogPictures": "training.summaries",
     "LogScores": "training.summaries",
+    "preset_config": "runs.plan",
     "train": "runs.train",
     "report": "runs.reports.page",
 }
-__all__ = sorted(_MODULES)
+__all__ = sorted([*_MODULES, "layers"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return importlib.import_module("tf_dt.layers")
     if name not in _MODULES:
         raise AttributeError(f"module 'tf_dt' has no attribute '{name}'")
     return getattr(importlib.import_module(f"tf_dt.{_MODULES[name]}"), name)
@@ -66,7 +77,7 @@ def _introduce_models(keras: Any) -> None:
             return __getattr__(cls.__name__).from_config(config)
 
     for name in _MODULES:
-        if name.endswith("Model"):
+        if name == "CropRotate" or (name.endswith("Model") and name != "WindowModel"):
             keras.saving.get_custom_objects().setdefault(
                 f"tf_dt>{name}", type(name, (Deferred,), {})
             )

@@ -47,6 +47,15 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def dotted(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 3}}` as `{"a.b": 3}`. An empty table is a value."""
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        is_table = isinstance(value, Mapping) and value
+        flat |= dotted(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
+
+
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).expanduser().read_bytes().decode("utf-8-sig"))

@@ -2,9 +2,9 @@ import importlib
 
 import joblib
 import pytest
+from tf_dt.models.fitting import Fitting
 
 from tests.builders import tiny_sizes
-from tf_dt.models.fitting import Fitting
 from tf_dt.settings import merge
 
 

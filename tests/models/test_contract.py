@@ -9,7 +9,7 @@ from optree import tree_map
 import tf_dt
 from tests.batches import batches
 from tests.builders import tiny_preset
-from tf_dt.models.presets import PRESETS
+from tf_dt.models.registry import presets
 from tf_dt.policies.actor import window_of
 
 # The quick suite has each way of computing. The rest differ from one of these in size or options.
@@ -23,7 +23,7 @@ OTHERS = {("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "c
 LARGER = ("_30m", "_40m", "_60m", "_120m", "_200m")
 EVERY = {
     (name, "continuous" if "continuous" in name else "atari")
-    for name in PRESETS
+    for name in presets()
     if not name.endswith(LARGER)
 }
 CASES = [

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
+from tf_dt.algorithms.actor_critic.model import squashed_draw
 
 import tf_dt
 from tests.batches import batches
 from tests.builders import random_episodes, tiny_preset
 from tf_dt import InputError, WindowSpec
 from tf_dt.data.source import Episode
-from tf_dt.models.actor_critic import squashed_draw
 from tf_dt.models.presets import preset_for
 from tf_dt.ops.views import transition
 from tf_dt.specs import Task

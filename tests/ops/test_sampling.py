@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 import scipy.stats
 
-from tf_dt.ops import losses, sampling
+from tf_dt.ops import losses, random, sampling
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_the_expert_bias_is_algorithm_ones_ramp():
 @pytest.mark.parametrize(("temperature", "best_of"), [(1, 1), (2, 1), (1 / 0.75, 4)])
 def test_draws_follow_the_softmax_and_best_of_n_its_maximum(temperature, best_of):
     logits = np.float32([1, sampling.EXCLUDED, 0.5, -1, sampling.EXCLUDED])
-    uniform, _ = sampling.next_uniform(np.arange(40_000, dtype=np.int32))
+    uniform, _ = random.next_uniform(np.arange(40_000, dtype=np.int32))
     drawn = sampling.draw(np.tile(logits, (40_000, 1)), uniform, temperature, best_of)
     expected = np.diff(np.cumsum(scipy.special.softmax(logits / temperature)) ** best_of, prepend=0)
     counts = np.bincount(drawn, minlength=5)
@@ -40,8 +40,8 @@ def test_draws_follow_the_softmax_and_best_of_n_its_maximum(temperature, best_of
 
 
 def test_successive_numbers_are_uniform_and_unrelated():
-    first, seed = sampling.next_uniform(np.arange(20_000, dtype=np.int32))
-    second, _ = sampling.next_uniform(seed)
+    first, seed = random.next_uniform(np.arange(20_000, dtype=np.int32))
+    second, _ = random.next_uniform(seed)
     assert scipy.stats.kstest(np.asarray(second), "uniform").pvalue > 0.01
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
 

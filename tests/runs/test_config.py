@@ -3,7 +3,8 @@ import pytest
 import tf_dt
 from tests.builders import random_episodes
 from tf_dt import InputError
-from tf_dt.models.presets import PRESETS, preset_for
+from tf_dt.models.presets import preset_for
+from tf_dt.models.registry import presets
 from tf_dt.runs.config import Inputs, RunConfig, requested_settings
 from tf_dt.settings import merge, parse_assignment
 
@@ -24,7 +25,7 @@ def resolve(preset, *assignments):
     )
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", list(presets()))
 def test_every_preset_is_complete(name):
     assert resolve(name).model.clip_rewards
 

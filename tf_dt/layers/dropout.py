@@ -1,4 +1,4 @@
-"""Random numbers in training that are cheap under XLA, and the same on any number of replicas."""
+"""Dropout that is cheap under XLA, and the same on any number of replicas."""
 
 import math
 from typing import Any
@@ -7,21 +7,9 @@ import keras
 from keras import ops
 
 from tf_dt.ops import replicas
-from tf_dt.ops.sampling import scramble
+from tf_dt.ops.random import scramble
 from tf_dt.runtime.fusion import fused
 from tf_dt.specs import Tensor
-
-
-def random_bits(state: Tensor, shape: tuple[Any, ...]) -> Tensor:
-    """A hash of each element's index in the global batch, which `shape` must lead with.
-
-    Keras's own functions draw the same on all replicas, and are slow on a CPU under XLA. This
-    fuses into the neighbouring arithmetic.
-
-    Args:
-        state: Of a `SeedGenerator`.
-    """
-    return _bits(_first_index(state, shape), shape)
 
 
 def _first_index(state: Tensor, shape: tuple[Any, ...]) -> Tensor:
@@ -34,6 +22,8 @@ def _bits(first: Tensor, shape: tuple[Any, ...]) -> Tensor:
 
 
 class Dropout(keras.layers.Layer):
+    """Its mask is a hash of each element's place in the global batch, which `inputs` lead with."""
+
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rate = rate

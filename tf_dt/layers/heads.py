@@ -1,120 +1,189 @@
 """Returns, actions and rewards: how each becomes a token, and how it is predicted."""
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
 from keras import ops
 
+from tf_dt.errors import InputError, unknown
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
 from tf_dt.ops import losses
 from tf_dt.specs import ActionSpec, Tensor
 
+HEADS: dict[str, type["Head"]] = {}
 
-class Field(keras.layers.Layer):
-    """Embeds `[batch, time, ...]` values as `[batch, time, width]`. May have an output head."""
+LOG_DEVIATION_RANGE = -5.0, 1.0
+"""Of a Gaussian head, with the action's range as -1 to 1."""
 
-    output_suffix: str
-    measure_names: tuple[str, ...]
 
-    def __init__(self, outputs: int, width: int, predicted: bool, **kwargs: Any) -> None:
+class Head(keras.layers.Layer):
+    """Embeds one slot's `[batch, time, ...]` values as tokens and, if `predicted`, predicts them.
+
+    A subclass can be named in the setting `action_head`, by its class name.
+
+    Args:
+        slot: `action`, `return` or `reward`. It starts the names of the outputs.
+        outputs: The size of `head`, a float32 dense layer on the hidden state.
+    """
+
+    discrete: ClassVar[bool]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        HEADS[name or cls.__name__] = cls
+
+    def __init__(self, slot: str, outputs: int, width: int, predicted: bool, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
+        self.slot, self.predicted = slot, predicted
         if predicted:
             self.head = keras.layers.Dense(
                 outputs, kernel_initializer=EMBEDDING_INITIALIZER, dtype="float32"
             )
             self.head.build((None, width))
 
-    def predict(self, hidden: Tensor) -> Tensor:
-        return self.head(hidden)
+    def predict(self, hidden: Tensor) -> dict[str, Tensor]:
+        """The model's outputs for this slot, from `[..., width]` hidden states."""
+        raise NotImplementedError
 
-    def measure(self, prediction: Tensor, value: Tensor) -> dict[str, Tensor]:
-        """The `loss` and any metrics, each `[batch, time]`."""
+    def measure(self, outputs: Mapping[str, Tensor], value: Tensor) -> dict[str, Tensor]:
+        """The `loss` and any metrics of those outputs, each `[batch, time]`."""
         raise NotImplementedError
 
 
-class Categorical(Field):
-    """A value that `encode` turns into one of `classes`. Predicts logits."""
+class Categorical(Head, name="categorical"):
+    """A value that `encode` turns into one of `classes`. It predicts `<slot>_logits`."""
 
-    output_suffix = "_logits"
-    measure_names = ("loss", "accuracy")
+    discrete = True
 
     def __init__(
         self,
+        slot: str,
         classes: int,
-        encode: Callable[[Tensor], Tensor],
         width: int,
-        predicted: bool,
+        predicted: bool = True,
+        encode: Callable[[Tensor], Tensor] = ops.convert_to_tensor,
         **kwargs: Any,
     ) -> None:
-        super().__init__(classes, width, predicted, **kwargs)
+        super().__init__(slot, classes, width, predicted, **kwargs)
         self.encode = encode
         self.table = self.add_weight((classes, width), EMBEDDING_INITIALIZER, name="table")
 
     def call(self, value: Tensor) -> Tensor:
         return ops.cast(look_up(self.table, self.encode(value)), self.compute_dtype)
 
-    def measure(self, prediction: Tensor, value: Tensor) -> dict[str, Tensor]:
-        label = self.encode(value)
+    def predict(self, hidden: Tensor) -> dict[str, Tensor]:
+        return {f"{self.slot}_logits": self.head(hidden)}
+
+    def measure(self, outputs: Mapping[str, Tensor], value: Tensor) -> dict[str, Tensor]:
+        logits, label = outputs[f"{self.slot}_logits"], self.encode(value)
         return {
-            "loss": losses.cross_entropy(prediction, label),
-            "accuracy": losses.accuracy(prediction, label),
+            "loss": losses.cross_entropy(logits, label),
+            "accuracy": losses.accuracy(logits, label),
         }
 
 
-class Continuous(Field):
-    """Numbers that the model sees with `low` at -1 and `high` at 1. Predicts in their own units.
+class Continuous(Head, name="deterministic"):
+    """Numbers that the model sees with `low` at -1 and `high` at 1.
+
+    It predicts `<slot>` in their own units, by the squared error.
 
     Args:
         low: A scalar, or one bound for each entry of a vector.
         squash: Keep predictions within the bounds, by a tanh.
     """
 
-    output_suffix = ""
-    measure_names = ("loss",)
+    discrete = False
+    outputs_for_each: ClassVar[int] = 1
 
     def __init__(
-        self, low: Any, high: Any, width: int, predicted: bool, squash: bool = False, **kwargs: Any
+        self,
+        slot: str,
+        low: Any,
+        high: Any,
+        width: int,
+        predicted: bool = True,
+        squash: bool = False,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(np.size(low), width, predicted, **kwargs)
+        super().__init__(slot, self.outputs_for_each * np.size(low), width, predicted, **kwargs)
         self.squash, self.scalar = squash, np.ndim(low) == 0
         self.centre, self.radius = centre_and_radius(low, high)
         self.projection = linear_embedding(np.size(low), width, self.dtype_policy)
 
     def call(self, value: Tensor) -> Tensor:
-        return self.projection(self._standard(value))
+        return self.projection(self.standardised(value))
 
-    def predict(self, hidden: Tensor) -> Tensor:
-        standard = ops.tanh(self.head(hidden)) if self.squash else self.head(hidden)
-        return (standard[..., 0] if self.scalar else standard) * self.radius + self.centre
+    def predict(self, hidden: Tensor) -> dict[str, Tensor]:
+        return {self.slot: self.in_own_units(self.head(hidden))}
 
-    def measure(self, prediction: Tensor, value: Tensor) -> dict[str, Tensor]:
-        return {"loss": losses.squared_error(self._standard(prediction), self._standard(value))}
+    def measure(self, outputs: Mapping[str, Tensor], value: Tensor) -> dict[str, Tensor]:
+        prediction = self.standardised(outputs[self.slot])
+        return {"loss": losses.squared_error(prediction, self.standardised(value))}
 
-    def _standard(self, value: Tensor) -> Tensor:
+    def standardised(self, value: Tensor) -> Tensor:
         standard = (value - self.centre) / self.radius
         return standard[..., None] if self.scalar else standard
 
+    def in_own_units(self, output: Tensor) -> Tensor:
+        standard = ops.tanh(output) if self.squash else output
+        return (standard[..., 0] if self.scalar else standard) * self.radius + self.centre
 
-def for_action(action: ActionSpec, predicted: bool, squash: bool, **kwargs: Any) -> Field:
+
+class Gaussian(Continuous, name="gaussian"):
+    """Also predicts `<slot>_deviation` for each entry, by the negative log-likelihood."""
+
+    outputs_for_each = 2
+
+    def predict(self, hidden: Tensor) -> dict[str, Tensor]:
+        mean, spread = ops.split(self.head(hidden), 2, axis=-1)
+        lowest, highest = LOG_DEVIATION_RANGE
+        deviation = ops.exp(lowest + (highest - lowest) * ops.sigmoid(spread + 1)) * self.radius
+        return {self.slot: self.in_own_units(mean), f"{self.slot}_deviation": deviation}
+
+    def measure(self, outputs: Mapping[str, Tensor], value: Tensor) -> dict[str, Tensor]:
+        # Outputs are zero on padding.
+        deviation = outputs[f"{self.slot}_deviation"] / self.radius
+        deviation = ops.maximum(deviation, math.exp(LOG_DEVIATION_RANGE[0]))
+        error = self.standardised(outputs[self.slot]) - self.standardised(value)
+        surprise = (ops.square(error / deviation) + math.log(2 * math.pi)) / 2 + ops.log(deviation)
+        return {
+            "loss": ops.mean(surprise, axis=-1),
+            "squared_error": ops.mean(ops.square(error), axis=-1),
+        }
+
+
+def for_action(action: ActionSpec, name: str = "auto", squash: bool = True, **kwargs: Any) -> Head:
+    """The head called `name`, or the plain one for this kind of action."""
+    if name != "auto" and name not in HEADS:
+        raise unknown("action head", name, HEADS, "Import the module that defines your own.")
+    kind: Any = HEADS.get(name, Categorical if action.discrete else Continuous)
+    if kind.discrete != action.discrete:
+        raise InputError(f"The action head '{name}' cannot predict {action}.")
     if action.discrete:
-        return Categorical(action.size, ops.convert_to_tensor, predicted=predicted, **kwargs)
-    return Continuous(action.low, action.high, predicted=predicted, squash=squash, **kwargs)
+        return kind("action", action.size, **kwargs)
+    return kind("action", action.low, action.high, squash=squash, **kwargs)
 
 
 def centre_and_radius(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
-    radius = np.maximum(np.subtract(high, low, dtype=np.float32) / 2, np.float32(1e-6))
-    return np.add(high, low, dtype=np.float32) / 2, radius
+    radius = np.subtract(high, low, dtype=np.float32) / 2
+    return np.add(high, low, dtype=np.float32) / 2, np.where(radius > 0, radius, np.float32(1e-6))
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
     return ops.take(ops.convert_to_tensor(table), index, axis=0)
 
 
-def return_bucket(value: Tensor, lowest: int, highest: int) -> Tensor:
-    """One bucket for each whole number. Returns beyond the range fall in its end buckets."""
-    return ops.cast(ops.clip(value, lowest, highest), "int32") - lowest
+def return_bucket(value: Tensor, lowest: int, highest: int, truncate: bool = False) -> Tensor:
+    """The bucket of the nearest whole number. Returns beyond the range fall in its end buckets.
+
+    Args:
+        truncate: Round towards zero instead, which makes the bucket of 0 twice as wide.
+    """
+    whole = value if truncate else ops.floor(value + 0.5)
+    return ops.cast(ops.clip(whole, lowest, highest), "int32") - lowest
 
 
 REWARD_CLASSES = 4

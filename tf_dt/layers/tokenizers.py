@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Protocol, Self
 
 import keras
 from keras import ops
 
-from tf_dt.errors import InputError
+from tf_dt.errors import InputError, unknown
 from tf_dt.runtime.fusion import fused
 from tf_dt.specs import Tensor
 
@@ -18,18 +18,106 @@ MOTION_GAIN = 12.0
 """A ball is a few faint pixels, so change between frames is amplified. Saved models rely on it."""
 
 
-class PatchTokenizer(keras.layers.Layer):
-    """A linear token for each of `grid` × `grid` patches, as in ViT, with a learned position.
+TOKENIZERS: dict[str, type["Tokenizer"]] = {}
+
+
+class TokenizerSettings(Protocol):
+    """The part of a model's config that says how it reads observations."""
+
+    @property
+    def width(self) -> int: ...
+    @property
+    def tokenizer(self) -> str: ...
+    @property
+    def vector_tokenizer(self) -> str: ...
+    @property
+    def grid(self) -> int: ...
+    @property
+    def channels(self) -> Sequence[int]: ...
+    @property
+    def frame_stack(self) -> int: ...
+    @property
+    def frame_differences(self) -> bool: ...
+
+
+class Tokenizer(keras.layers.Layer):
+    """The base of observation encoders. A subclass makes its layers in `build`, and gives `encode`.
+
+    It can then be named in the settings `tokenizer` and `vector_tokenizer`, by its class name.
 
     Args:
         stack: A step's tokens are made from this many frames, so `time = steps + stack - 1`.
         differences: Replace each stacked frame but the newest by its difference from the next.
+
+    Attributes:
+        size: The tokens of one step.
+        settings_read: Those that `for_frames` passes on, of `grid` and `channels`.
     """
 
-    def __init__(self, grid: int, width: int, stack: int, differences: bool, **kwargs: Any) -> None:
+    size = 1
+    settings_read: ClassVar[tuple[str, ...]] = ()
+    convolves: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        TOKENIZERS[name or cls.__name__] = cls
+
+    def __init__(
+        self, width: int, stack: int = 1, differences: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.grid, self.size, self.width = grid, grid**2, width
-        self.stack, self.differences = stack, differences
+        self.width, self.stack, self.differences = width, stack, differences
+
+    @classmethod
+    def for_frames(cls, config: TokenizerSettings, dtype: Any) -> Self:
+        own = {name: getattr(config, name) for name in cls.settings_read}
+        stacking = {"stack": config.frame_stack, "differences": config.frame_differences}
+        return cls(width=config.width, dtype=dtype, **stacking, **own)
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """`n` observations to `[n, width]` or `[n, size, width]`.
+
+        Args:
+            inputs: `[n, features]`, standardised; or `[n, height, width, channels × stack]`
+                frames from 0 to 1.
+        """
+        raise NotImplementedError
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if len(inputs.shape) == 3:
+            tokens = self.encode(ops.reshape(inputs, (-1, inputs.shape[-1])))
+        else:
+            tokens = self.encode(self.stacked_patches(inputs, 1, 1))
+        if math.prod(tokens.shape[1:]) != self.size * self.width:
+            raise InputError(
+                f"{type(self).__name__}.encode must give {self.size} × {self.width} numbers for "
+                f"each observation (`size` × `width`), but gave {list(tokens.shape[1:])}."
+            )
+        return ops.reshape(tokens, (-1, inputs.shape[1] - self.stack + 1, self.size, self.width))
+
+    def is_per_step(self) -> bool:
+        """A step's tokens are known to depend on its own observation, or stack of frames, alone."""
+        return type(self).call in (Tokenizer.call, PatchTokenizer.call)
+
+    def stacked_patches(self, frames: Tensor, height: int, width: int) -> Tensor:
+        settings = {"stack": self.stack, "differences": self.differences}
+        return _patches(frames, height=height, width=width, dtype=self.compute_dtype, **settings)
+
+
+def tokenizer_named(name: str) -> type[Tokenizer]:
+    if name not in TOKENIZERS:
+        raise unknown("tokenizer", name, TOKENIZERS, "Import the module that defines your own.")
+    return TOKENIZERS[name]
+
+
+class PatchTokenizer(Tokenizer, name="patches"):
+    """A linear token for each of `grid` × `grid` patches, as in ViT, with a learned position."""
+
+    settings_read: ClassVar[tuple[str, ...]] = ("grid",)
+
+    def __init__(self, grid: int, width: int, **kwargs: Any) -> None:
+        super().__init__(width, **kwargs)
+        self.grid, self.size = grid, grid**2
         self.projection = keras.layers.Dense(
             width, kernel_initializer="lecun_normal", dtype=self.dtype_policy
         )
@@ -53,12 +141,8 @@ class PatchTokenizer(keras.layers.Layer):
             )
         return self.stacked_patches(frames, height // self.grid, width // self.grid)
 
-    def stacked_patches(self, frames: Tensor, height: int, width: int) -> Tensor:
-        settings = {"stack": self.stack, "differences": self.differences}
-        return _patches(frames, height=height, width=width, dtype=self.compute_dtype, **settings)
 
-
-class ConvTokenizer(PatchTokenizer):
+class ConvTokenizer(PatchTokenizer, name="conv"):
     """The Nature CNN, with its last feature map divided among the tokens.
 
     Args:
@@ -66,6 +150,7 @@ class ConvTokenizer(PatchTokenizer):
     """
 
     SMALLEST_FRAME = 36
+    settings_read, convolves = ("grid", "channels"), True
 
     def __init__(self, channels: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -90,12 +175,14 @@ class ConvTokenizer(PatchTokenizer):
         return _divide(features, self.grid)
 
 
-class ImpalaTokenizer(PatchTokenizer):
+class ImpalaTokenizer(PatchTokenizer, name="impala"):
     """The residual network of Espeholt et al. 2018. Each stage halves the frame's sides.
 
     Args:
         channels: Of each stage: a convolution, a max-pool and two residual units.
     """
+
+    settings_read, convolves = ("grid", "channels"), True
 
     def __init__(self, channels: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -160,20 +247,29 @@ def _divide(features: Tensor, grid: int) -> Tensor:
 
 
 class VectorTokenizer(keras.layers.Layer):
-    """One token: a linear map of the standardised features. The statistics are saved with it."""
+    """Standardises features, by statistics that are saved with it, and makes tokens of them.
 
-    size = 1
+    Args:
+        encoder: `linear`, or the name of a `Tokenizer`.
+    """
 
-    def __init__(self, features: int, width: int, **kwargs: Any) -> None:
+    def __init__(self, features: int, width: int, encoder: str = "linear", **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.mean, self.deviation = (
             self.add_weight((features,), start, name=name, trainable=False, autocast=False)
             for name, start in [("mean", "zeros"), ("deviation", "ones")]
         )
-        self.projection = linear_embedding(features, width, self.dtype_policy)
+        if encoder == "linear":
+            self.projection = linear_embedding(features, width, self.dtype_policy)
+        elif issubclass(kind := tokenizer_named(encoder), PatchTokenizer):
+            raise InputError(f"The tokenizer '{encoder}' reads frames, not vectors.")
+        else:
+            self.projection = kind(width=width, dtype=self.dtype_policy)
+        self.size = getattr(self.projection, "size", 1)
 
     def call(self, features: Tensor) -> Tensor:
-        return self.projection((features - self.mean) / self.deviation)[:, :, None]
+        tokens = self.projection((features - self.mean) / self.deviation)
+        return tokens if len(tokens.shape) == 4 else tokens[:, :, None]
 
 
 def linear_embedding(features: int, width: int, dtype: Any) -> keras.layers.Dense:

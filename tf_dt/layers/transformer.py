@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from tf_dt.layers.dropout import Dropout
+from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER
 from tf_dt.ops.sampling import EXCLUDED
 from tf_dt.runtime.fusion import fused, matmul, transposed
 from tf_dt.specs import Tensor
@@ -15,6 +16,9 @@ Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh"]
 
 KeysValues: TypeAlias = tuple[Tensor, Tensor]
 """One layer's keys and values, each `[batch, heads, tokens, head_size]`."""
+
+
+EXCLUDED_IN_FLOAT16 = -6e4
 
 
 class Transformed(NamedTuple):
@@ -35,11 +39,11 @@ class Block(keras.layers.Layer):
         self,
         width: int,
         heads: int,
-        mlp_width: int,
-        activation: Activation,
-        dropout: float,
-        attention_dropout: float,
-        initializer: dict[str, Any],
+        mlp_width: int | None = None,
+        activation: Activation = "gelu_tanh",
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        initializer: Any = EMBEDDING_INITIALIZER,
         head_size: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -54,7 +58,7 @@ class Block(keras.layers.Layer):
         self.attention_norm, self.mlp_norm = LayerNorm(dtype=dtype), LayerNorm(dtype=dtype)
         self.query, self.key, self.value = (dense(heads * self.head_size) for _ in range(3))
         self.projection = dense(width)
-        self.expand, self.contract = dense(mlp_width), dense(width)
+        self.expand, self.contract = dense(mlp_width or 4 * width), dense(width)
         self.expand.build((None, width))
         self.attention_dropout = Dropout(attention_dropout, dtype=dtype)
         self.dropout = Dropout(dropout, dtype=dtype)
@@ -66,6 +70,7 @@ class Block(keras.layers.Layer):
         *,
         read: tuple[int, ...] | None,
         cache: KeysValues | None,
+        cache_index: Tensor | None = None,
         training: bool = False,
     ) -> tuple[Tensor, KeysValues, Tensor]:
         """`stream` is `[batch × tokens, width]`: products of plain matrices are the fastest."""
@@ -77,7 +82,10 @@ class Block(keras.layers.Layer):
         )
         if cache is not None:
             keys, values = (
-                ops.concatenate(pair, 2) for pair in zip(cache, (keys, values), strict=True)
+                ops.concatenate([old, new], 2)
+                if cache_index is None
+                else ops.slice_update(old, [0, 0, cache_index, 0], new)
+                for old, new in zip(cache, (keys, values), strict=True)
             )
         if read is not None:
             stream, normed = self._rows(stream, tokens, read), self._rows(normed, tokens, read)
@@ -105,20 +113,21 @@ class Block(keras.layers.Layer):
 
 
 class Transformer(keras.layers.Layer):
-    """`layers` blocks and a last layer norm. The other arguments are those of `Block`."""
+    """`layers` blocks and a last layer norm. The keywords, such as `width`, are `Block`'s."""
 
     def __init__(self, layers: int, dtype: Any = None, **block: Any) -> None:
         super().__init__(dtype=dtype)
-        self.blocks = [Block(**block, dtype=dtype) for _ in range(layers)]
-        self.norm = LayerNorm(dtype=dtype)
+        self.blocks = [Block(**block, dtype=self.dtype_policy) for _ in range(layers)]
+        self.norm = LayerNorm(dtype=self.dtype_policy)
 
     def call(
         self,
         tokens: Tensor,
         visible: Tensor,
         *,
-        read: tuple[int, ...],
+        read: tuple[int, ...] | None = None,
         cache: list[KeysValues] | None = None,
+        cache_index: Tensor | None = None,
         training: bool = False,
     ) -> Transformed:
         """Transforms `tokens`, which may continue a sequence that an earlier call began.
@@ -126,11 +135,14 @@ class Transformer(keras.layers.Layer):
         Args:
             tokens: `[batch, tokens, width]`.
             visible: Boolean `[batch, tokens, cached + tokens]`, from `AttentionMask`.
-            read: The positions in `tokens` whose outputs are wanted.
+            read: The positions in `tokens` whose outputs are wanted. By default, all.
             cache: What the call on the earlier tokens returned.
+            cache_index: For decoding in a loop, where shapes cannot grow: write `tokens` at this
+                position of a `cache` that has room for them, rather than append them.
         """
         width = tokens.shape[-1]
-        bias = ops.cast(ops.where(visible[:, None], 0.0, EXCLUDED), tokens.dtype)
+        excluded = EXCLUDED_IN_FLOAT16 if self.compute_dtype == "float16" else EXCLUDED
+        bias = ops.cast(ops.where(visible[:, None], 0.0, excluded), tokens.dtype)
         stream, new_cache, attention = ops.reshape(tokens, (-1, width)), [], []
         for number, block in enumerate(self.blocks):
             last = number == len(self.blocks) - 1
@@ -139,12 +151,19 @@ class Transformer(keras.layers.Layer):
                 bias,
                 read=read if last else None,
                 cache=cache[number] if cache else None,
+                cache_index=cache_index,
                 training=training,
             )
             new_cache.append(keys_values)
-            attention.append(weights if last else _take(weights, read, axis=2))
-        output = ops.reshape(self.norm(stream), (-1, len(read), width))
+            attention.append(weights if last or read is None else _take(weights, read, axis=2))
+        output = ops.reshape(self.norm(stream), (-1, len(read) if read else tokens.shape[1], width))
         return Transformed(output, new_cache, attention)
+
+    def least_bytes(self, tokens: int) -> int:
+        """What training keeps of a sequence: the attention weights, twice, and the stream."""
+        size = 4 if self.compute_dtype == "float32" else 2
+        whole = self.blocks[:-1]  # The last may be computed for a few positions only.
+        return sum(size * tokens * (2 * x.heads * tokens + 10 * x.width) for x in whole)
 
 
 @fused

@@ -1,17 +1,25 @@
-"""The settings of each family of models, and of the way that it plays. See docs/models.md."""
+"""The settings that every model has, and those of its inference. See docs/models.md."""
 
-from typing import Annotated, Literal, Self
+import itertools
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field, PositiveInt
 
-from tf_dt.layers.transformer import Activation
+from tf_dt.models.data import Data
 from tf_dt.settings import Settings
 from tf_dt.specs import DataSpec
 
+Share = Annotated[float, Field(ge=0, lt=1)]
+Width = Annotated[int, Field(ge=1, le=16_384)]
+Depth = Annotated[int, Field(ge=1, le=256)]
+Widths = Annotated[tuple[Width, ...], Field(max_length=256)]
+Steps = Annotated[int, Field(ge=1, le=10_000)]
+
 
 class Inference(Settings, frozen=True):
-    """How returns and discrete actions are drawn. The defaults are Algorithm 1 of Lee et al. 2022.
+    """How returns and actions are drawn. The defaults are Algorithm 1 of Lee et al. 2022.
 
     Attributes:
         kappa: The strength of the preference for high returns.
@@ -20,8 +28,9 @@ class Inference(Settings, frozen=True):
         return_samples: Draw this many returns and keep the highest.
         regenerate_returns: Draw every return in the window anew at each step, rather than keep
             the earlier ones. A model with a single return token always does.
+        action_temperature: Divides the logits, or multiplies a Gaussian's deviation.
         mask_history: Hide the steps before an episode's first. If not, they are seen as zeros.
-        illegal_actions: Keep actions that a game lacks from being drawn, or play them as NOOP.
+        illegal_actions: Keep actions that a task lacks from being drawn, or take action 0 instead.
     """
 
     kappa: float = 10.0
@@ -35,24 +44,37 @@ class Inference(Settings, frozen=True):
     illegal_actions: Literal["mask", "noop"] = "mask"
 
 
-Share = Annotated[float, Field(ge=0, lt=1)]
-
-
 class ModelConfig(Settings, frozen=True):
-    """What every family has: the way that it reads observations and rewards."""
+    """How a model reads observations, actions and rewards. An algorithm adds its own settings.
 
-    family: str
-    width: PositiveInt
-    precision: Literal["auto", "float32", "mixed_bfloat16"] = "auto"
+    Attributes:
+        family: The name under which the model's class is registered.
+        action_range: The lowest and the highest of each continuous action, which the model sees
+            as -1 and 1. By default they are the data's.
+        kept_with_weights: Settings that weights are trained under. A run that resumes, or starts
+            from another's weights, keeps them rather than choose them from its own data.
+        fine_tuning: What `fine_tune` changes in the settings of a run of this algorithm.
+        learns_online: It can learn from a replay that its own ε-greedy policy fills.
+    """
+
+    kept_with_weights: ClassVar[tuple[str, ...]] = ("action_range",)
+    fine_tuning: ClassVar[dict[str, Any]] = {}
+    learns_online: ClassVar[bool] = False
+
+    family: str = ""
+    width: Width
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     standardise: bool = True
+    vector_tokenizer: str = "linear"
     clip_rewards: bool = False
+    action_range: tuple[tuple[float, ...], ...] = Field(default=(), max_length=2)
     inference: Inference = Inference()
 
     # Frames
-    tokenizer: Literal["conv", "impala", "patches"] = "conv"
-    grid: PositiveInt = 1
-    channels: tuple[PositiveInt, ...] = Field(default=(32, 64, 64), min_length=1)
-    frame_stack: PositiveInt = 1
+    tokenizer: str = "conv"
+    grid: int = Field(default=1, ge=1, le=128)
+    channels: Widths = Field(default=(32, 64, 64), min_length=1)
+    frame_stack: int = Field(default=1, ge=1, le=256)
     frame_differences: bool = False
     atari_frames_only: bool = False
 
@@ -64,9 +86,30 @@ class ModelConfig(Settings, frozen=True):
             raise ValueError(f"the conv tokenizer takes 3 channels, got {list(self.channels)}")
         return self
 
+    @classmethod
+    def from_data(cls, episodes: Data, chosen: Mapping[str, Any], online: bool) -> dict[str, Any]:
+        """Values for the settings that a preset leaves to the data.
+
+        Args:
+            chosen: The model's settings so far, not yet validated. They override these.
+        """
+        return {"inference": {"action_temperature": 0.0}}
+
+    @classmethod
+    def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that releases up to 0.3.0 stored, as those that now give the same model."""
+        return dict(stored)
+
     def clips_rewards_of(self, data: DataSpec) -> bool:
         """Data that was stored clipped can only be learned, and played, in clipped units."""
         return self.clip_rewards or any(task.clipped_rewards for task in data.tasks)
+
+    @property
+    def least_parameters(self) -> int:
+        """A lower bound that is known before anything is allocated."""
+        widths = [self.width, *getattr(self, "hidden", ())]
+        blocks = 4 * self.transformer_width**2 * getattr(self, "layers", 0)
+        return blocks + sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 
     @property
     def transformer_width(self) -> int:
@@ -82,129 +125,3 @@ class ModelConfig(Settings, frozen=True):
     def infers_returns(self) -> bool:
         """The model can choose its own target, by drawing from its return distribution."""
         return False
-
-
-class SupervisedConfig(ModelConfig, frozen=True):
-    """Models that predict the data's actions, and perhaps its returns and rewards."""
-
-    return_token: bool = True
-    return_range: tuple[int, int] | None = None
-    return_scale: float = Field(default=1.0, gt=0)
-    return_head: bool = False
-    reward_head: bool = False
-    return_loss_weight: float = Field(default=1.0, ge=0)
-    reward_loss_weight: float = Field(default=1.0, ge=0)
-    squash_actions: bool = True
-
-    @pydantic.model_validator(mode="after")
-    def _check_returns(self) -> Self:
-        if self.return_range and self.return_range[0] >= self.return_range[1]:
-            raise ValueError(f"return_range must be [lowest, highest], got {self.return_range}")
-        return self
-
-    @property
-    def reads_returns(self) -> bool:
-        return self.return_token
-
-    @property
-    def infers_returns(self) -> bool:
-        return self.return_token and self.return_head and self.return_range is not None
-
-
-class SequenceConfig(SupervisedConfig, frozen=True):
-    """A Decision Transformer of either paper or, without the return token, its BC baseline."""
-
-    family: Literal["sequence"] = "sequence"
-
-    # The transformer
-    context: PositiveInt
-    layers: PositiveInt
-    heads: PositiveInt
-    mlp_width: PositiveInt | None = None
-    activation: Activation = "gelu_tanh"
-    initializer: Literal["normal", "depth_scaled"] = "normal"
-    dropout: Share = 0.1
-    embedding_dropout: Share = 0.0
-    attention_dropout: Share = 0.0
-
-    # What is hidden from it
-    single_return_token: bool = False
-    hide_past_actions: bool = False
-
-    # What is added to the tokens
-    position_embedding: bool = False
-    timesteps: int = Field(default=0, ge=0)
-    embedding_norm: bool = False
-    embedding_tanh: bool = False
-
-    @pydantic.model_validator(mode="after")
-    def _check_heads(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
-        return self
-
-    @property
-    def transformer_width(self) -> int:
-        return self.width
-
-    @property
-    def is_critic(self) -> bool:
-        """The model estimates the return as a number, so it must not see the earlier ones."""
-        return self.return_head and self.return_range is None
-
-
-class FeedForwardConfig(SupervisedConfig, frozen=True):
-    """Upside-down RL or, without the return token, BC on one stack of frames."""
-
-    family: Literal["feed_forward"] = "feed_forward"
-    hidden: tuple[PositiveInt, ...] = ()
-    head_layers: tuple[PositiveInt, ...] = Field(min_length=1)
-    freeze_encoder: bool = False
-
-
-class RepresentationConfig(FeedForwardConfig, frozen=True):
-    """Contrastive pretraining of the encoder. Only BERT and ACL have the transformer."""
-
-    family: Literal["representation"] = "representation"  # type: ignore[assignment]
-    objective: Literal["cpc", "bert", "acl"]
-    context: int = Field(ge=2)
-    layers: PositiveInt = 2
-    heads: PositiveInt = 4
-    head_size: PositiveInt = 256
-    mlp_width: PositiveInt = 512
-    hidden_share: float = Field(default=0.3, gt=0, lt=1)
-
-
-class ValueConfig(ModelConfig, frozen=True):
-    """Temporal-difference learning, against a target network."""
-
-    hidden: tuple[PositiveInt, ...] = ()
-    discount: Share = 0.99
-    n_steps: PositiveInt = 1
-    target_period: PositiveInt = 1
-    target_rate: float = Field(default=1.0, gt=0, le=1)
-    cql_alpha: float = Field(default=0.0, ge=0)
-
-
-class QConfig(ValueConfig, frozen=True):
-    """DQN and double DQN with one atom, C51 with more, and with `cql_alpha` CQL."""
-
-    family: Literal["q"] = "q"
-    atoms: PositiveInt = 1
-    support: tuple[float, float] = (-10.0, 10.0)
-    double: bool = False
-    epsilon: float = Field(default=0.0, ge=0, le=1)
-
-    @pydantic.model_validator(mode="after")
-    def _check_support(self) -> Self:
-        if self.support[0] >= self.support[1]:
-            raise ValueError(f"support must be [lowest, highest], got {list(self.support)}")
-        return self
-
-
-class ActorCriticConfig(ValueConfig, frozen=True):
-    """CQL for continuous actions, on soft actor-critic."""
-
-    family: Literal["actor_critic"] = "actor_critic"
-    action_samples: PositiveInt = 10
-    actor_rate: float = Field(default=1 / 3, gt=0, le=1)

@@ -1,103 +1,244 @@
-"""What models that predict the data's own returns, actions and rewards have in common."""
+"""For models that predict the data's own returns, actions and rewards: heads, tokens and terms.
+
+Such a model keeps what `make_heads` gives as `fields`, and a `ReturnDetail` as `return_detail`.
+"""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar, Self
 
+import keras
+import numpy as np
+import pydantic
 from keras import ops
+from pydantic import Field
 
 from tf_dt.layers import heads
-from tf_dt.models.base import WindowModel
-from tf_dt.models.config import SupervisedConfig
+from tf_dt.layers.tokenizers import linear_embedding
+from tf_dt.models.config import ModelConfig
+from tf_dt.models.data import Data, clipped_returns_to_go, sample_episodes
+from tf_dt.models.terms import Term
 from tf_dt.ops.views import blank_padding, last_steps
 from tf_dt.specs import Tensor, Window
 
 WINDOW_KEYS = {"return": "return_to_go", "action": "action", "reward": "reward"}
 
+NARROW_RETURNS = 0.02
+"""Returns whose range is below this share of their size look alike once they are scaled."""
 
-class SupervisedModel(WindowModel):
-    """`model(window)` has `action_logits` or a continuous `action`, each `[batch, steps, ...]`.
+MOST_DETAIL_STEPS = 10_000
 
-    With those heads it also has `return_logits` or `return`, and `reward_logits`.
 
-    Attributes:
-        fields: What embeds and predicts each slot, in the order in which a step reveals them.
-        predicted: The slots that have a head.
-    """
+class SupervisedConfig(ModelConfig, frozen=True):
+    """See docs/models.md."""
 
-    config: SupervisedConfig
+    kept_with_weights: ClassVar[tuple[str, ...]] = (
+        *ModelConfig.kept_with_weights,
+        *("return_scale", "return_step", "truncate_returns", "return_detail_steps"),
+    )
+    fine_tuning: ClassVar[dict[str, Any]] = {
+        "optimizer": {"learning_rate": 1e-4, "weight_decay": 1e-2}  # Lee et al. 2022, B.2
+    }
 
-    def add_fields(self, width: int) -> None:
-        config, action = self.config, self.data.action
-        shared: dict[str, Any] = {"width": width, "dtype": self.dtype_policy}
-        slots: dict[str, heads.Field] = {}
-        if config.return_token and config.return_range:
-            lowest, highest = config.return_range
-            bucket = functools.partial(heads.return_bucket, lowest=lowest, highest=highest)
-            slots["return"] = heads.Categorical(
-                highest - lowest + 1, bucket, predicted=config.return_head, **shared
+    return_token: bool = True
+    return_range: tuple[int, int] | None = None
+    return_step: float = Field(default=1.0, gt=0)
+    truncate_returns: bool = False
+    return_scale: float = Field(default=1.0, gt=0)
+    return_detail_steps: int = Field(default=0, ge=0, le=MOST_DETAIL_STEPS)
+    return_head: bool = False
+    reward_head: bool = False
+    return_loss_weight: float = Field(default=1.0, ge=0)
+    reward_loss_weight: float = Field(default=1.0, ge=0)
+    action_head: str = "auto"
+    squash_actions: bool = True
+
+    @pydantic.model_validator(mode="after")
+    def _check_returns(self) -> Self:
+        if self.return_range and not 0 < self.return_range[1] - self.return_range[0] <= 65_536:
+            raise ValueError(
+                "return_range must be [lowest, highest], at most 65,536 apart, got "
+                f"{list(self.return_range)}"
             )
-        elif config.return_token:
-            scale = config.return_scale
-            slots["return"] = heads.Continuous(
-                -scale, scale, predicted=config.return_head, **shared
-            )
-        slots["action"] = heads.for_action(action, True, config.squash_actions, **shared)
-        if config.reward_head:
-            slots["reward"] = heads.Categorical(
-                heads.REWARD_CLASSES, heads.reward_class, predicted=True, **shared
-            )
-        self.fields = slots
-        self.predicted = [slot for slot, field in slots.items() if hasattr(field, "head")]
+        return self
 
-    def loss_weights(self) -> dict[str, float]:
-        config = self.config
-        losses = {"return": config.return_loss_weight, "reward": config.reward_loss_weight}
-        weights = {
-            f"{slot}_{name}": losses.get(slot, 1.0) * (name == "loss")
-            for slot in self.predicted
-            for name in self.fields[slot].measure_names
-        }
-        return weights | ({"returns_clamped": 0.0} if self.clamped_range() else {})
+    @classmethod
+    def from_data(cls, episodes: Data, chosen: Mapping[str, Any], online: bool) -> dict[str, Any]:
+        clip = bool(chosen.get("clip_rewards"))
+        returns, bounds = episodes.returns(clip), chosen.get("return_range") or ()
+        size = float(np.abs(returns).max())
+        fitted = super().from_data(episodes, chosen, online) | {"return_scale": size / 2 or 1.0}
+        if 0 < np.ptp(returns) < NARROW_RETURNS * size and not (bounds or online):
+            fitted["return_detail_steps"] = min(episodes.longest, MOST_DETAIL_STEPS)
+        has_fractions = (np.append(returns, episodes.reward_range) % 1).any() and not online
+        if has_fractions and np.shape(bounds) == (2,) and np.asarray(bounds).dtype.kind in "if":
+            sampled = [clipped_returns_to_go(e.reward, clip) for e in sample_episodes(episodes)]
+            fitted["return_step"] = _finest_step(np.concatenate([returns, *sampled]), *bounds)
+        return fitted
 
-    def clamped_range(self) -> tuple[int, int] | None:
-        """The returns that it tells apart, if it reads them as tokens."""
-        return self.config.return_range if self.config.return_token else None
+    @classmethod
+    def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        scale = max(stored.get("return_scale", 1.0), 1e-6)
+        return {**stored, "truncate_returns": True, "return_scale": scale}
 
-    def fields_read(self) -> list[str]:
-        return ["observation", *(WINDOW_KEYS[slot] for slot in self.fields)]
+    @property
+    def reads_returns(self) -> bool:
+        return self.return_token
 
-    def field_tokens(self, steps: Window) -> dict[str, Tensor]:
-        return {slot: field(steps[WINDOW_KEYS[slot]]) for slot, field in self.fields.items()}
+    @property
+    def infers_returns(self) -> bool:
+        return self.return_token and self.return_head and self.return_range is not None
 
-    def predictions(self, hidden: Mapping[str, Tensor], valid: Tensor) -> dict[str, Tensor]:
-        outputs = {
-            slot + self.fields[slot].output_suffix: self.fields[slot].predict(hidden[slot])
-            for slot in self.predicted
-        }
-        return blank_padding(outputs, valid)
+    @property
+    def bucketed_returns(self) -> tuple[float, float] | None:
+        """The lowest and highest return that it tells apart, if it reads them as buckets."""
+        if not (self.return_token and self.return_range):
+            return None
+        return self.return_range[0] * self.return_step, self.return_range[1] * self.return_step
 
-    def has_return(self, valid: Tensor) -> Tensor:
-        return valid
 
-    def masks(self, window: Window) -> dict[str, Tensor]:
-        valid = self.steps_of(window)["valid"]
-        return {
-            name: self.has_return(valid) if name.startswith("return_") else valid
-            for name in SupervisedModel.loss_weights(self)
-        }
+class ReturnDetail(keras.layers.Layer):
+    """Embeds how far a return-to-go lies from the usual one at its step, in units of the spread."""
 
-    def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        steps, terms = self.steps_of(window), dict[str, Tensor]()
-        for slot in self.predicted:
-            field = self.fields[slot]
-            measures = field.measure(outputs[slot + field.output_suffix], steps[WINDOW_KEYS[slot]])
-            terms |= {f"{slot}_{name}": values for name, values in measures.items()}
-        if bounds := self.clamped_range():
-            returns = steps["return_to_go"]
-            terms["returns_clamped"] = ops.cast(ops.clip(returns, *bounds) != returns, "float32")
-        return terms
+    def __init__(self, steps: int, width: int, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.usual, self.spread = (
+            self.add_weight((steps,), start, name=name, trainable=False, autocast=False)
+            for name, start in [("usual", "zeros"), ("spread", "ones")]
+        )
+        self.projection = linear_embedding(1, width, self.dtype_policy)
 
-    def steps_of(self, window: Window) -> Window:
-        """The steps that it predicts for, without their observations."""
-        return last_steps(self.checked(window, self.fields_read()[1:]), self.history_steps)
+    def call(self, return_to_go: Tensor, timestep: Tensor) -> Tensor:
+        step = ops.minimum(timestep, self.usual.shape[0] - 1)
+        gap = (return_to_go - heads.look_up(self.usual, step)) / heads.look_up(self.spread, step)
+        return self.projection(2 * ops.tanh(gap / 2)[..., None])  # Bounded: rollouts can stray.
+
+    def adapt(self, episodes: Data, clip_rewards: bool) -> None:
+        sums = np.zeros((3, self.usual.shape[0]))
+        for episode in sample_episodes(episodes):
+            returns = clipped_returns_to_go(episode.reward, clip_rewards)[: sums.shape[1]]
+            sums[:, : len(returns)] += returns ** np.arange(3)[:, None]
+        mean, mean_square = sums[1:] / np.maximum(sums[0], 1)
+        least = episodes.returns(clip_rewards).std() / 4
+        self.usual.assign(mean.astype(np.float32))
+        self.spread.assign(np.sqrt(np.maximum(mean_square - mean**2, least**2)).astype(np.float32))
+
+
+def make_heads(model: Any, width: int) -> dict[str, heads.Head]:
+    """What embeds and predicts each slot, in the order in which a step reveals them."""
+    config, slots = model.config, dict[str, heads.Head]()
+    shared: dict[str, Any] = {"width": width, "dtype": model.dtype_policy}
+    if config.return_token and config.return_range:
+        lowest, highest = config.return_range
+        bucket = functools.partial(_bucket, config)
+        slots["return"] = heads.Categorical(
+            "return", highest - lowest + 1, predicted=config.return_head, encode=bucket, **shared
+        )
+    elif config.return_token:
+        scale = config.return_scale
+        slots["return"] = heads.Continuous(
+            "return", -scale, scale, predicted=config.return_head, **shared
+        )
+    slots["action"] = heads.for_action(
+        model.action_spec, config.action_head, config.squash_actions, **shared
+    )
+    if config.reward_head:
+        slots["reward"] = heads.Categorical(
+            "reward", heads.REWARD_CLASSES, encode=heads.reward_class, **shared
+        )
+    return slots
+
+
+def make_return_detail(model: Any, width: int) -> ReturnDetail | None:
+    steps = model.config.return_token and model.config.return_detail_steps
+    return ReturnDetail(steps, width, dtype=model.dtype_policy) if steps else None
+
+
+def adapt(model: Any, episodes: Data) -> None:
+    if model.return_detail is not None:
+        model.return_detail.adapt(episodes, model.clips_rewards)
+
+
+def predicted_slots(model: Any) -> list[str]:
+    return [slot for slot, head in model.fields.items() if head.predicted]
+
+
+def fields_read(model: Any) -> list[str]:
+    timed = ["timestep"] * (model.return_detail is not None)
+    return ["observation", *(WINDOW_KEYS[slot] for slot in model.fields), *timed]
+
+
+def tokens(model: Any, steps: Window) -> dict[str, Tensor]:
+    """Each slot's `[batch, steps, width]`."""
+    embedded = {slot: head(steps[WINDOW_KEYS[slot]]) for slot, head in model.fields.items()}
+    if model.return_detail is not None:
+        embedded["return"] += model.return_detail(steps["return_to_go"], steps["timestep"])
+    return embedded
+
+
+def predictions(model: Any, hidden: Mapping[str, Tensor], valid: Tensor) -> dict[str, Tensor]:
+    """`action_logits` or `action`, and so on for each slot in `hidden`. Padding gives zeros."""
+    outputs = [model.fields[slot].predict(state) for slot, state in hidden.items()]
+    return blank_padding({key: x for output in outputs for key, x in output.items()}, valid)
+
+
+def steps_of(model: Any, window: Window) -> Window:
+    """The steps that the model predicts for, without their observations."""
+    keys = [key for key in model.fields_read() if key != "observation"]
+    return last_steps(model.checked(window, keys), model.history_steps)
+
+
+def terms(
+    model: Any, steps: Window, outputs: Mapping[str, Tensor], has_return: Tensor
+) -> dict[str, Term]:
+    config, found = model.config, dict[str, Term]()
+    weights = {"return": config.return_loss_weight, "reward": config.reward_loss_weight}
+    for slot in predicted_slots(model):
+        mask = has_return if slot == "return" else steps["valid"]
+        for name, values in model.fields[slot].measure(outputs, steps[WINDOW_KEYS[slot]]).items():
+            found[f"{slot}_{name}"] = Term(values, mask, weights.get(slot, 1.0) * (name == "loss"))
+    if bounds := config.bucketed_returns:
+        returns = steps["return_to_go"]
+        found["returns_clamped"] = Term(ops.clip(returns, *bounds) != returns, steps["valid"], 0.0)
+    return found
+
+
+def describe_clamping(model: Any, episodes: Data) -> list[str]:
+    bounds, returns = model.config.bucketed_returns, episodes.returns(model.clips_rewards)
+    if not (outside := bounds and int((returns != returns.clip(*bounds)).sum())):
+        return []
+    return [
+        f"{outside:,} of {len(returns):,} episodes have a return outside {bounds[0]:g} to "
+        f"{bounds[1]:g}, which is clamped. TensorBoard's train/returns_clamped has the share of "
+        "steps."
+    ]
+
+
+def unused_settings(model: Any) -> dict[str, str]:
+    config = model.config
+    bucketed, scaled = ("return_step", "truncate_returns"), ("return_scale",)
+    if not config.return_token:
+        keys = (*bucketed, *scaled, "return_range", "return_head", "return_detail_steps")
+        unused = dict.fromkeys(keys, "the model has no return token")
+    elif config.return_range:
+        unused = dict.fromkeys(scaled, "with a return_range, returns are buckets")
+    else:
+        unused = dict.fromkeys(bucketed, "without a return_range, returns are numbers")
+    for slot in {"return", "reward"} - set(predicted_slots(model)):
+        unused[f"{slot}_loss_weight"] = f"the model does not predict the {slot}"
+    if model.data.action.discrete:
+        unused["squash_actions"] = "the actions are discrete"
+    return unused
+
+
+def _finest_step(returns: np.ndarray, lowest: float, highest: float) -> float:
+    """The smallest power of two, up to 1, in whose units the returns fit in the range."""
+    for step in 2.0 ** np.arange(-60, 0):
+        if returns.any() and lowest * step <= returns.min() and returns.max() <= highest * step:
+            return float(step)
+    return 1.0
+
+
+def _bucket(config: Any, value: Tensor) -> Tensor:
+    lowest, highest = config.return_range
+    return heads.return_bucket(value / config.return_step, lowest, highest, config.truncate_returns)

@@ -15,6 +15,11 @@ def index() -> Tensor:
     return context.replica_id_in_sync_group if context else 0
 
 
+def count() -> int:
+    context = _context()
+    return context.num_replicas_in_sync if context else 1
+
+
 def total(values: Any) -> Any:
     context = _context()
     return context.all_reduce("SUM", values) if context else values

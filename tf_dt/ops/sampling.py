@@ -41,29 +41,3 @@ def draw(logits: Tensor, uniform: Tensor, temperature: float = 1.0, best_of: int
     # The highest of n uniform numbers is distributed as the nth root of one.
     quantile = uniform[:, None] ** (1 / best_of) * ops.max(cumulative, axis=-1, keepdims=True)
     return ops.cast(ops.argmax(ops.cast(cumulative >= quantile, "int32"), axis=-1), "int32")
-
-
-def next_uniform(seed: Tensor) -> tuple[Tensor, Tensor]:
-    """A number in (0, 1) for each int32 seed, and the seeds to use next.
-
-    Keras's generators take one seed for a whole tensor, so a row's draw would depend on the batch.
-    """
-    seed = seed + 0x61C88647  # A Weyl sequence, which visits every int32 once.
-    return as_uniform(scramble(seed)), seed
-
-
-def as_uniform(bits: Tensor) -> Tensor:
-    """Random int32 values as numbers in (0, 1)."""
-    return (ops.cast(_shift(bits, 9), "float32") + 0.5) / 2**23
-
-
-def scramble(bits: Tensor) -> Tensor:
-    """MurmurHash3's finaliser: consecutive int32 values come out looking independent."""
-    bits = ops.bitwise_xor(bits, _shift(bits, 16)) * -0x7A143595
-    bits = ops.bitwise_xor(bits, _shift(bits, 13)) * -0x3D4D51CB
-    return ops.bitwise_xor(bits, _shift(bits, 16))
-
-
-def _shift(bits: Tensor, places: int) -> Tensor:
-    """A right shift that fills with zeros."""
-    return ops.bitwise_and(ops.right_shift(bits, places), 2 ** (32 - places) - 1)

@@ -1,50 +1,62 @@
-"""What every model does in play: pure functions of explicit state, in `keras.ops`."""
+"""What every model does in a rollout: pure functions of explicit state, in `keras.ops`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from tf_dt.models.base import WindowModel
-from tf_dt.ops import sampling
+from tf_dt.errors import InputError
+from tf_dt.models.config import Inference
+from tf_dt.ops import random, sampling
 from tf_dt.ops.views import blank_padding, push, replace_last
 from tf_dt.specs import State, Tensor, Window, blank_window, observation_items
 
 
-class WindowActor:
-    """Keeps a rolling `Window` of `steps` steps and their history. A subclass decides from it.
+class Actor:
+    """Keeps a rolling `Window`, calls the model on it, and draws an action for the newest step.
+
+    The model's outputs must hold `action_logits`, `action_values` or a continuous `action`, which
+    may come with an `action_deviation`. For anything else, override `decide`.
 
     The state is flat, and each entry has a row for each environment:
 
         target_return   what to ask for at an episode's start; NaN lets the model choose
-        action_mask     the discrete actions that may be played
+        task            the environment's place in the model's `task_names`
+        action_mask     the discrete actions that may be taken
         seed            advances with each draw
-        action          what `act` chose; overwrite it if another action is played
-        drawn_action    the same, except where an illegal action is played as NOOP
+        action          what `act` chose; overwrite it if another action is taken
+        drawn_action    the same, except where action 0 stands in for an illegal one
         action_logits   before any mask or cut; a Q-network's values
         window/...      the latest steps, as the sampler would give them
     """
 
-    def __init__(self, model: WindowModel, steps: int = 1) -> None:
-        self.model, self.inference = model, model.config.inference
-        self.discrete, self.length = model.data.action.discrete, model.history_steps + steps
+    def __init__(self, model: Any, inference: Inference) -> None:
+        self.model, self.inference = model, inference
+        self.discrete = model.data.action.discrete
 
-    def decide(self, state: State, window: Window) -> tuple[State, Tensor]:
-        """The changes to the state, and the newest step's logits or continuous action.
+    @property
+    def steps(self) -> int:
+        """Those that the rolling window holds, besides the history of stacked frames."""
+        return self.model.window_spec.steps
+
+    def decide(self, state: State, window: Window) -> State:
+        """The next state, with its `action`. The newest step's action and reward are still zero.
 
         It may write the returns that it draws into `window`.
         """
-        raise NotImplementedError
+        return self.choose(state, newest(self.model(window)))
 
     def initial_state(self, batch_size: Tensor, seed: Tensor) -> State:
-        model = self.model
+        model, tasks = self.model, len(self.model.data.task_names)
         targets = [returns.target for returns in model.returns.values()]
         target = math.nan if model.config.infers_returns else max(targets, default=0.0)
-        window = blank_window(model.data, batch_size, self.length, ops.zeros)
+        window = blank_window(model.data, batch_size, model.history_steps + self.steps, ops.zeros)
         state = _flatten(window) | {
             "action": window["action"][:, -1],
             "target_return": ops.zeros((batch_size,), "float32") + target,
+            "task": ops.zeros((batch_size,), "int32") + (tasks if tasks > 1 else 0),
             "seed": ops.arange(batch_size, dtype="int32") + seed,
         }
         if self.discrete:
@@ -57,25 +69,36 @@ class WindowActor:
     def act(self, state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         """Takes an observation and the raw reward of the previous action, and chooses an action."""
         window = self._advance(state, observation, reward, is_first)
-        changes, output = self.decide(state, window)
-        state = state | _flatten(window) | changes
-        return self.choose(state, output) if self.discrete else state | {"action": output}
+        return self.decide(state, window) | _flatten(window)
 
-    def draw_return(self, logits: Tensor, uniform: Tensor) -> Tensor:
-        inference = self.inference
-        logits = sampling.expert_bias(logits, inference.kappa)
-        logits = sampling.percentile_cut(logits, inference.return_percentile)
-        bucket = sampling.draw(
-            logits, uniform, inference.return_temperature, inference.return_samples
-        )
-        return ops.cast(bucket + self.model.clamped_range()[0], "float32")
+    def choose(self, state: State, outputs: Mapping[str, Tensor]) -> State:
+        """Draws from one step's outputs, under the inference settings and the action mask."""
+        wanted = ["action_logits", "action_values"] if self.discrete else ["action"]
+        if (key := next((key for key in wanted if key in outputs), None)) is None:
+            raise InputError(
+                f"A policy needs the output {' or '.join(wanted)}, but the model gives "
+                f"{', '.join(outputs)}. Add it, or give the model an `Actor` of its own."
+            )
+        output = ops.cast(outputs[key], "float32")
+        if self.discrete:
+            return self._choose_discrete(state, output)
+        if "action_deviation" not in outputs or not self.inference.action_temperature:
+            return state | {"action": output}
+        uniform, seed = random.next_uniform(state["seed"], output.shape[1])
+        noise = self.inference.action_temperature * random.as_normal(uniform)
+        return state | {"action": self.perturbed(outputs, noise), "seed": seed}
 
-    def choose(self, state: State, logits: Tensor) -> State:
+    def perturbed(self, outputs: Mapping[str, Tensor], noise: Tensor) -> Tensor:
+        """The continuous action that lies `noise` standard deviations from the likeliest."""
+        bounds = np.float32([self.model.action_spec.low, self.model.action_spec.high])
+        return ops.clip(outputs["action"] + noise * outputs["action_deviation"], *bounds)
+
+    def _choose_discrete(self, state: State, logits: Tensor) -> State:
         inference, legal = self.inference, state["action_mask"]
         state = state | {"action_logits": logits}
         if inference.illegal_actions == "mask":
             logits = ops.where(legal, logits, sampling.EXCLUDED)
-        uniform, state["seed"] = sampling.next_uniform(state["seed"])
+        uniform, state["seed"] = random.next_uniform(state["seed"])
         logits = sampling.percentile_cut(logits, inference.action_percentile)
         drawn = sampling.draw(logits, uniform, inference.action_temperature)
         allowed = ops.any(
@@ -93,24 +116,31 @@ class WindowActor:
             reward = ops.clip(reward, -1.0, 1.0)
         action = state["action"]
         if self.discrete and self.inference.illegal_actions == "noop":
-            # The released model remembers what it drew, not the NOOP that was played for it.
+            # The model remembers what it drew, not the action 0 that was taken for it.
             action = ops.where(action == 0, state["drawn_action"], action)
         window["action"] = replace_last(window["action"], action)
         window["reward"] = replace_last(window["reward"], reward)
 
         continues = ops.logical_and(ops.logical_not(is_first), window["valid"][:, -1])
-        target = ops.nan_to_num(state["target_return"])
+        remaining = (window["return_to_go"][:, -1] - reward) / model.window_spec.return_discount
         step = {
             "observation": observation,
             "action": ops.zeros_like(action),
             "reward": ops.zeros_like(reward),
             "discount": ops.ones_like(reward),
-            "return_to_go": ops.where(continues, window["return_to_go"][:, -1] - reward, target),
+            "return_to_go": ops.where(continues, remaining, ops.nan_to_num(state["target_return"])),
             "timestep": ops.where(continues, window["timestep"][:, -1] + 1, 0),
-            "task": window["task"][:, -1],
+            "task": state["task"],
             "valid": ops.ones_like(continues),
         }
+        if not model.config.reads_returns:  # Undoing a discount for ever would overflow.
+            step["return_to_go"] = ops.zeros_like(reward)
         return push(blank_padding(window, continues), step)
+
+
+def newest(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The last step of those outputs that say what to do."""
+    return {key: x[:, -1] for key, x in outputs.items() if len(x.shape) > 1}
 
 
 def _flatten(window: Window) -> State:

@@ -18,6 +18,7 @@ from tf_dt.errors import InputError, check_version
 from tf_dt.policies.card import FORMAT_VERSION, PolicyCard
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import Policy, make_policy
+from tf_dt.policies.snapshot import Snapshot
 from tf_dt.runtime import storage
 from tf_dt.runtime.user_modules import user_modules
 
@@ -27,7 +28,7 @@ CHECKSUMS = "assets.extra/checksums.json"
 
 def export(policy: Policy, out: str | PathLike[str]) -> None:
     """Writes a SavedModel with the endpoints `act` and `initial_state` into a new folder."""
-    if not isinstance(policy, Policy) or not isinstance(policy.weights, keras.Model):
+    if not isinstance(policy, Policy) or not isinstance(policy.weights, Snapshot):
         raise InputError("Expected a policy from `make_policy(model)`.")
     with storage.new_folder(out, CARD) as folder:
         archive = keras.export.ExportArchive()

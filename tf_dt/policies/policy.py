@@ -1,4 +1,4 @@
-"""`Policy`: a model's play as two compiled graph functions, the same live or loaded."""
+"""`Policy`: a model's inference as two compiled graph functions, the same live or loaded."""
 
 import functools
 import re
@@ -7,24 +7,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_dt.errors import InputError
+from tf_dt.errors import InputError, unknown
 from tf_dt.models.base import WindowModel
-from tf_dt.policies.actors import actor_for
+from tf_dt.models.unused import refuse_unused
+from tf_dt.policies.actor import Actor
 from tf_dt.policies.card import PolicyCard
 from tf_dt.policies.quick_call import QuickCall
-from tf_dt.runtime.allocator import keep_freed_memory
+from tf_dt.policies.snapshot import Snapshot
 from tf_dt.runtime.hardware import NARROWEST_FOR_CPU_BFLOAT16, has_accelerator
-from tf_dt.specs import State, Tensor, map_observation
+from tf_dt.specs import DataSpec, State, Tensor, map_observation, observation_items
+
+PRECISIONS = "auto", "float32", "mixed_bfloat16", "mixed_float16"
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Plays from raw observations and raw rewards. `WindowActor` lists the state's entries.
+    """Acts on raw observations and raw rewards. `Actor` lists the state's entries.
 
     Attributes:
-        weights: What owns the functions' variables: the model, or the loaded SavedModel.
+        weights: What owns the functions' variables: a `Snapshot`, or the loaded SavedModel.
     """
 
     initial_state_function: tf.types.experimental.PolymorphicFunction
@@ -32,14 +36,11 @@ class Policy:
     card: PolicyCard
     weights: Any
 
-    def __post_init__(self) -> None:
-        keep_freed_memory()
-
     def initial_state(self, batch_size: int, seed: int = 0) -> State:
         return dict(self.initial_state_function(batch_size, seed))
 
     def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
-        """The next state, whose `action` is to be played.
+        """The next state, whose `action` is to be taken.
 
         Args:
             observation: `[batch, ...]`, or a dict of them; keys beyond the model's are ignored.
@@ -47,7 +48,12 @@ class Policy:
             is_first: `[batch]`, true where the observation opens an episode.
         """
         if isinstance(wanted := self.card.data.observation, Mapping):
+            if missing := [key for key in wanted if key not in observation]:
+                raise InputError(f"The observation lacks {', '.join(missing)}.")
             observation = {key: observation[key] for key in wanted}
+        for name, values in (observation_items(observation) | {"reward": reward}).items():
+            if (array := np.asarray(values)).dtype.kind == "f" and not np.isfinite(array).all():
+                raise InputError(f"The policy was given a NaN or an infinity as its {name}.")
         return dict(self._act(dict(state), observation, reward, is_first))
 
     @functools.cached_property
@@ -56,11 +62,11 @@ class Policy:
 
 
 def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -> Policy:
-    """A policy with a copy of the model's present weights.
+    """A policy that runs this very model, on a copy of its present weights.
 
     Args:
-        precision: `float32` or `mixed_bfloat16`. By default a wide transformer plays as it trains,
-            and any other model in float32.
+        precision: `float32`, `mixed_bfloat16` or `mixed_float16`. By default a wide transformer
+            acts in the precision that it trains in, and any other model in float32.
         inference: Overrides of the model's `inference` settings, such as `kappa=0`.
     """
     if keras.backend.backend() != "tensorflow":
@@ -68,57 +74,79 @@ def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -
             "A policy is a TensorFlow graph. Save the model, and load it in a process with "
             "KERAS_BACKEND=tensorflow."
         )
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
     if precision == "auto":
         wide = model.config.transformer_width >= NARROWEST_FOR_CPU_BFLOAT16
         precision = model.dtype_policy.name if wide else "float32"
-    model = model.copy(precision=precision, inference=inference)
+    own = model.config.model_dump()
+    config = model.Config.parse(own, {"inference": inference}, origin="make_policy")
+    refuse_unused(model, {"inference": inference}, own, config)
     card = PolicyCard(
         data=model.data,
         returns=dict(model.returns),
         clips_rewards=model.window_spec.clip_rewards,
-        infers_returns=model.config.infers_returns,
+        infers_returns=config.infers_returns,
         jpeg=bool(model.data.tasks) and all(task.jpeg for task in model.data.tasks),
-        inference=model.config.inference.model_dump(),
-        reads_returns=model.config.reads_returns,
+        inference=config.inference.model_dump(),
+        reads_returns=config.reads_returns,
     )
-    actor = actor_for(model)
-    compiled = tf.function(actor.act, jit_compile=True, autograph=False)
+    actor, snapshot = (model.Actor or Actor)(model, config.inference), Snapshot(model, precision)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def compiled(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
+        with snapshot.in_use():
+            return actor.act(state, observation, reward, is_first)
 
     def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         if card.jpeg:  # XLA has no JPEG codec.
             observation = map_observation(_through_jpeg, observation)
-        return compiled(state, observation, reward, is_first)
+        return compiled(state, _less_offsets(observation, model.data), reward, is_first)
 
-    def batched(name: str, shape: Any, dtype: Any) -> tf.TensorSpec:
-        return tf.TensorSpec((None, *shape), dtype, name=re.sub(r"\W", "_", name, flags=re.ASCII))
-
-    parts = model.data.observation
-    signature = [
-        {key: batched(key, x.shape[1:], x.dtype) for key, x in actor.initial_state(1, 0).items()},
-        {key: batched(f"observation__{key}", x.shape, x.dtype) for key, x in parts.items()}
-        if isinstance(parts, Mapping)
-        else batched("observation", parts.shape, parts.dtype),
-        batched("reward", (), tf.float32),
-        batched("is_first", (), tf.bool),
-    ]
-    return Policy(
-        tf.function(actor.initial_state, [tf.TensorSpec((), tf.int32)] * 2, autograph=False),
-        tf.function(act, signature, autograph=False),
-        card,
-        model,
+    act_function = tf.function(
+        act, _signature(actor.initial_state(1, 0), model.data), autograph=False
     )
+    act_function.get_concrete_function()  # Now, before anything in the model can change.
+    initial = tf.function(actor.initial_state, [tf.TensorSpec((), tf.int32)] * 2, autograph=False)
+    return Policy(initial, act_function, card, snapshot)
 
 
 def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
     """A policy, and a quick function that gives it the model's present weights."""
     policy = make_policy(model)
+    return policy, tf.function(policy.weights.catch_up, autograph=False)
 
-    @tf.function(autograph=False)
-    def catch_up() -> None:
-        for copy, weight in zip(policy.weights.weights, model.weights, strict=True):
-            copy.assign(weight)
 
-    return policy, catch_up
+def _signature(state: State, data: DataSpec) -> list[Any]:
+    def batched(name: str, shape: Any, dtype: Any) -> tf.TensorSpec:
+        return tf.TensorSpec((None, *shape), dtype, name=re.sub(r"\W", "_", name, flags=re.ASCII))
+
+    parts = {
+        name: batched(
+            name.replace("/", "__", 1), x.shape, "float64" if name in data.offsets else x.dtype
+        )
+        for name, x in observation_items(data.observation).items()
+    }
+    return [
+        {key: batched(key, x.shape[1:], x.dtype) for key, x in state.items()},
+        _as_observation(parts),
+        batched("reward", (), tf.float32),
+        batched("is_first", (), tf.bool),
+    ]
+
+
+def _less_offsets(observation: Any, data: DataSpec) -> Any:
+    parts = observation_items(observation)
+    for name, offsets in data.offsets.items():
+        parts[name] = tf.cast(parts[name] - np.reshape(offsets, parts[name].shape[1:]), tf.float32)
+    return _as_observation(parts)
+
+
+def _as_observation(parts: Mapping[str, Any]) -> Any:
+    """Undoes `observation_items`."""
+    if "observation" in parts:
+        return parts["observation"]
+    return {name.removeprefix("observation/"): part for name, part in parts.items()}
 
 
 def _through_jpeg(frames: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import optree
 import tensorflow as tf
 
 from tf_dt.errors import InputError
+from tf_dt.runtime.private_api import call_flat
 
 
 class QuickCall:
@@ -36,6 +37,4 @@ class QuickCall:
                     f"got {tensor.dtype.name} of shape {tensor.shape}."
                 )
         with tf.experimental.function_executor_type(self._executor):
-            return self._function.inference_fn.call_preflattened(
-                tensors + self._function.captured_inputs
-            )
+            return call_flat(self._function, tensors)

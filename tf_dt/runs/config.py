@@ -1,18 +1,21 @@
 """A run's settings: a preset, under a TOML file, under the command line."""
 
+import glob
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import keras
 import pydantic
 from pydantic import Field, PositiveInt, SerializeAsAny
 
-from tf_dt.data.augment import CropRotate
+from tf_dt.data.augment import AugmentSettings, CropRotate
 from tf_dt.envs.registry import refuse_imports
 from tf_dt.errors import InputError
 from tf_dt.models.config import ModelConfig
-from tf_dt.models.presets import FAMILIES, config_class, preset
+from tf_dt.models.presets import preset
+from tf_dt.models.registry import config_class, families, presets
 from tf_dt.runs.data_settings import DataSettings
 from tf_dt.settings import Settings, merge, read_toml
 from tf_dt.training.online.exploration import OnlineSettings
@@ -24,27 +27,28 @@ FINE_TUNE = "fine_tune"
 
 
 class TrainingSettings(Settings, frozen=True):
-    """Lengths and intervals, in steps. `evaluate_every = 0` plays no games during training."""
+    """Lengths and intervals, in steps. `evaluate_every = 0` evaluates nothing during training."""
 
-    steps: PositiveInt
-    batch_size: PositiveInt
+    steps: int = Field(ge=1, lt=2**31)
+    batch_size: int = Field(ge=1, le=2**20)
     accumulation: PositiveInt = 1
     steps_per_execution: int | None = Field(default=None, ge=1, le=100_000)
     log_every: PositiveInt = 100
     checkpoint_every: PositiveInt = 1000
-    validation_batches: PositiveInt = 10
+    validation_batches: int = Field(default=10, ge=1, le=10_000)
     evaluate_every: int = Field(default=0, ge=0)
     evaluation_episodes: PositiveInt = 8
 
 
-_TABLES: list[tuple[str, type[Settings]]] = [
-    ("data", DataSettings),
-    ("optimizer", OptimizerSettings),
-    *(("model", family.Config) for family in FAMILIES.values()),
-    ("training", TrainingSettings),
-    ("augment", CropRotate),
-    ("online", OnlineSettings),
-]
+def _tables() -> list[tuple[str, type[Settings]]]:
+    return [
+        ("data", DataSettings),
+        ("optimizer", OptimizerSettings),
+        *(("model", family.Config) for family in families().values()),
+        ("training", TrainingSettings),
+        ("augment", AugmentSettings),
+        ("online", OnlineSettings),
+    ]
 
 
 class Inputs(Settings, frozen=True):
@@ -55,6 +59,8 @@ class Inputs(Settings, frozen=True):
     init: str | None = None
     from_scratch: bool = False
     strategy: Kind = "auto"
+    tpu: str | None = None
+    open_port: bool = False
     online: OnlineSettings | None = None
     data: DataSettings = DataSettings()
     model: Any = None
@@ -65,17 +71,19 @@ class Inputs(Settings, frozen=True):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _refuse_keys_without_their_table(cls, values: Any) -> Any:
-        for table, settings in _TABLES:
-            for key in settings.model_fields.keys() & values:
+        for table, settings in _tables():
+            for key in (settings.model_fields.keys() & values) - cls.model_fields.keys():
                 raise InputError(f"Unknown setting '{key}'. Did you mean '{table}.{key}'?")
         return values
 
 
 class RunConfig(Inputs, frozen=True):
+    """Every setting of a run."""
+
     model: SerializeAsAny[ModelConfig]
     optimizer: OptimizerSettings
     training: TrainingSettings
-    augment: CropRotate | None = None
+    augment: AugmentSettings | None = None
 
     @pydantic.field_validator("model", mode="before")
     @classmethod
@@ -87,13 +95,28 @@ class RunConfig(Inputs, frozen=True):
     def _false_is_off(cls, value: Any) -> Any:
         return None if value is False else value
 
+    def make_optimizer(self) -> keras.optimizers.Optimizer:
+        """With its schedule over `training.steps`."""
+        return self.optimizer.make(self.training.steps)
+
+    def make_augmentation(self) -> CropRotate | None:
+        return self.augment and self.augment.layer()
+
+
+def migrate(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """A stored config's settings, as today's settings of the same run."""
+    if version > 1:
+        return dict(stored)
+    return {**stored, "model": config_class(stored["model"]).from_version_1(stored["model"])}
+
 
 def requested_settings(
     preset_or_file: str | PathLike[str], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     """What the user asked for, with the name of its preset. A file's paths are relative to it."""
     path = Path(preset_or_file).expanduser()
-    if path.suffix.lower() != ".toml" and not path.is_file():
+    is_preset = isinstance(preset_or_file, str) and preset_or_file in presets()
+    if is_preset or (path.suffix.lower() != ".toml" and not path.is_file()):
         _check_name(str(preset_or_file))
         return merge({"preset": str(preset_or_file)}, overrides)
     stored = read_toml(path)
@@ -101,12 +124,23 @@ def requested_settings(
     _check_name(inputs.preset)
     for name in inputs.online.environments if inputs.online else ():
         refuse_imports(name, str(path))
+    if inputs.open_port:
+        raise InputError(f"{path} sets open_port. Only the flag --open-port may open a port.")
+    located = {"data": {"sources": [_beside(path, name) for name in inputs.data.sources]}}
+    located |= {"init": _beside(path, inputs.init, is_path=True)} if inputs.init else {}
+    return merge(stored, located, overrides)
 
-    def located(name: str) -> str:
-        return str(path.parent / name) if next(path.parent.glob(name), None) else name
 
-    local = [s if Path(s).is_absolute() else located(s) for s in inputs.data.sources]
-    return merge(stored, {"data": {"sources": local}}, overrides)
+def _beside(config: Path, name: str, is_path: bool = False) -> str:
+    """A path in a config file never means one in the working directory."""
+    if "://" in name or Path(name).expanduser().is_absolute():
+        return name
+    literal, pattern = config.parent / name, str(Path(glob.escape(str(config.parent)), name))
+    if not literal.exists() and glob.glob(pattern, recursive=True):  # noqa: PTH207
+        return pattern
+    # What is neither here nor there may be the name of a TFDS or Minari data set.
+    in_working_directory = Path(name).exists() or glob.glob(name, recursive=True)  # noqa: PTH207
+    return str(literal) if is_path or literal.exists() or in_working_directory else name
 
 
 def _check_name(name: str) -> None:

@@ -1,27 +1,58 @@
 """From what the user asked for to a run's whole config, and its data."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tf_dt.data.episodes import Episodes
 from tf_dt.errors import InputError
-from tf_dt.models.config import QConfig
-from tf_dt.models.presets import SIZED_FROM_DATA, config_class, preset, preset_for
+from tf_dt.models import registry
+from tf_dt.models.base import WindowModel
+from tf_dt.models.presets import naming, preset, preset_for
 from tf_dt.runs.config import FINE_TUNE, Inputs, RunConfig
+from tf_dt.runs.data_settings import DataSettings
 from tf_dt.runs.folder import Run
-from tf_dt.settings import merge, read_toml
+from tf_dt.settings import dotted, merge
+from tf_dt.specs import observation_items
 from tf_dt.training.online.exploration import probe
 
-FINE_TUNING = read_toml(Path(__file__).with_name(f"{FINE_TUNE}.toml"))
+FINE_TUNING = {
+    "data": {"uniform_fraction": 0.01},
+    "training": {"steps": 100_000, "batch_size": 256},
+}
+"""For every algorithm (Lee et al. 2022, 4.5). Each config's `fine_tuning` has the rest."""
+
+ACTION_RANGE_SLACK = 0.05
+"""New data may exceed a pretrained model's actions by this share of their range."""
 
 
 class Plan(NamedTuple):
-    """For online training, `episodes` are a little random play, which shows the environments."""
+    """What a run is to do.
+
+    Attributes:
+        episodes: For online training, a few random episodes, which show the environments.
+        defaults: The settings that the run would have without the user's overrides.
+        pretrained: The model of `init`, if the run is about to start from its weights.
+    """
 
     config: RunConfig
     episodes: Episodes
     validation: Episodes | None
+    defaults: Mapping[str, Any]
+    pretrained: WindowModel | None
+
+
+def preset_config(
+    name: str, episodes: Episodes, model_class: type[WindowModel] | None = None, **settings: Any
+) -> RunConfig:
+    """Every setting that `train` would use, for `make_optimizer()`, `make_augmentation()` and more.
+
+    Args:
+        settings: Overrides by table, such as `training={"steps": 500}`.
+    """
+    requested = merge({"preset": name}, settings, {"model": naming(model_class)})
+    return RunConfig.parse(preset_for(name, episodes, requested), origin=name)
 
 
 def make_plan(
@@ -40,28 +71,83 @@ def make_plan(
 
     if online := inputs.online:
         if inputs.data.sources or inputs.preset == FINE_TUNE:
-            raise InputError("Online training takes a preset such as `c51`, and no `--data`.")
+            raise InputError("Online training takes a preset, and no `--data`.")
         episodes, validation = probe(online, inputs.seed), None
     else:
         episodes, validation = inputs.data.load(inputs.seed)
 
-    settings = merge(base, requested)
-    if inputs.preset != FINE_TUNE:
-        # What weights were trained under must not be chosen again, from other data or rules.
-        if earlier := resumed or trained:
-            own = preset_for(inputs.preset, episodes, settings)["model"]
-            if own.get("family", "sequence") == earlier["model"]["family"]:
-                kept = {key: x for key, x in earlier["model"].items() if key in SIZED_FROM_DATA}
-                settings = merge({"model": kept}, settings)
-        settings = preset_for(inputs.preset, episodes, settings, online=bool(online))
-    config = RunConfig.parse(settings, origin=origin)
-    if online and not isinstance(config.model, QConfig):
-        raise InputError(f"Only Q-networks such as dqn and c51 learn online, not {config.preset}.")
-    return Plan(config, episodes, validation)
+    def completed(overrides: Mapping[str, Any]) -> dict[str, Any]:
+        if inputs.preset == FINE_TUNE:
+            return merge(base, overrides)
+        return preset_for(inputs.preset, episodes, merge(base, overrides), bool(online))
+
+    own = {"model": {"family": family}} if (family := dotted(requested).get("model.family")) else {}
+    defaults, kept, pretrained = completed(own), {}, None
+    kind = registry.family_of(defaults["model"])
+    # What weights were trained under must not be chosen again, from other data or rules.
+    if (earlier := resumed or trained) and issubclass(kind, registry.family_of(earlier["model"])):
+        kept = {k: x for k, x in earlier["model"].items() if k in kind.Config.kept_with_weights}
+    if inputs.init and not (resumed or inputs.from_scratch):
+        pretrained = Run.at(inputs.init).load_model()
+        if "model.action_range" not in dotted(requested):
+            kept |= _pretrained_action_range(pretrained, episodes)
+    config = RunConfig.parse(completed(merge({"model": kept}, requested)), origin=origin)
+    if online and not config.model.learns_online:
+        raise InputError(f"Only value methods with discrete actions learn online, not {origin}.")
+    if not resumed:
+        _refuse_unused(config, requested, defaults, episodes)
+    return Plan(config, episodes, validation, merge(defaults, {"model": kept}), pretrained)
 
 
 def _fine_tuning(trained: Mapping[str, Any]) -> dict[str, Any]:
     inherited = {table: trained[table] for table in ("model", "optimizer", "augment")}
-    settings = merge(inherited, FINE_TUNING["every"], FINE_TUNING[trained["model"]["family"]])
-    known = config_class(settings["model"]).model_fields
+    settings = merge(inherited, FINE_TUNING, registry.config_class(trained["model"]).fine_tuning)
+    known = registry.config_class(settings["model"]).model_fields
     return settings | {"model": {key: x for key, x in settings["model"].items() if key in known}}
+
+
+def _pretrained_action_range(pretrained: WindowModel, episodes: Episodes) -> dict[str, Any]:
+    old, new = pretrained.action_spec, episodes.spec.action
+    if old.discrete or new.discrete or old.size != new.size:
+        return {}
+    slack = ACTION_RANGE_SLACK * np.subtract(old.high, old.low)
+    if np.any(new.low < old.low - slack) or np.any(new.high > old.high + slack):
+        raise InputError(
+            f"The pretrained model acts from {list(old.low)} to {list(old.high)}, but this data's "
+            f"actions run from {list(new.low)} to {list(new.high)}. To stretch the pretrained "
+            "actions over the new range, pass `--set model.action_range=[]`."
+        )
+    return {"action_range": (old.low, old.high)}
+
+
+def _refuse_unused(
+    config: RunConfig, requested: Mapping[str, Any], defaults: Mapping[str, Any], episodes: Episodes
+) -> None:
+    """For the tables but the model's, which the model itself checks."""
+    config.optimizer.refuse_unused(requested.get("optimizer", {}), defaults.get("optimizer", {}))
+    training, usual = config.training, type(config.training).model_construct()
+    has_images = any(
+        part.is_image for part in observation_items(episodes.spec.observation).values()
+    )
+    augments = config.augment and requested.get("augment") is not None
+    idle = {
+        "augment": (augments and not has_images, "the observations hold no image"),
+        "from_scratch": (config.from_scratch and not config.init, "no run is named in `init`"),
+        "training.evaluation_episodes": (
+            training.evaluation_episodes != usual.evaluation_episodes
+            and not training.evaluate_every,
+            "training.evaluate_every is 0",
+        ),
+        "training.validation_batches": (
+            training.validation_batches != usual.validation_batches
+            and not config.data.validation_fraction,
+            "data.validation_fraction is 0",
+        ),
+        "data": (
+            config.online and DataSettings.parse(requested.get("data", {})) != DataSettings(),
+            "online training reads no data set",
+        ),
+    }
+    for key, (applies, reason) in idle.items():
+        if applies:
+            raise InputError(f"The setting {key} would do nothing: {reason}. Leave it out.")

@@ -1,9 +1,12 @@
-"""Which precision and which compiler are fastest here."""
+"""Which precision and which compiler are fastest here, and what fits in memory."""
 
 import functools
+import os
 from pathlib import Path
 
 import keras
+
+from tf_dt.errors import InputError
 
 NARROWEST_FOR_CPU_BFLOAT16 = 256
 """Below this width, a CPU's faster products do not pay for the casts and for giving up XLA."""
@@ -12,16 +15,13 @@ STEPS_IN_AN_EXECUTION = 50
 
 
 def best_precision(width: int, convolves: bool) -> str:
-    if keras.backend.backend() == "jax":
-        return "mixed_bfloat16" if has_accelerator() else "float32"
-    import tensorflow as tf
-
-    if gpus := tf.config.get_visible_devices("GPU"):
-        details = tf.config.experimental.get_device_details(gpus[0])
-        gains = details.get("compute_capability", (0, 0)) >= (8, 0)
-    else:
-        without_xla = convolves or width >= NARROWEST_FOR_CPU_BFLOAT16
-        gains = has_accelerator() or (without_xla and _cpu_has_bfloat16())
+    """GPUs have fast bfloat16 from compute capability 8 on, and fast float16 from 7 on."""
+    if (capability := _gpu_capability()) is not None:
+        return {8: "mixed_bfloat16", 7: "mixed_float16"}.get(min(capability, 8), "float32")
+    without_xla = keras.backend.backend() != "jax" and (
+        convolves or width >= NARROWEST_FOR_CPU_BFLOAT16
+    )
+    gains = has_accelerator() or (without_xla and _cpu_has_bfloat16())
     return "mixed_bfloat16" if gains else "float32"
 
 
@@ -54,6 +54,32 @@ def has_accelerator() -> bool:
     import tensorflow as tf
 
     return on_tpu_strategy() or any(d.device_type != "CPU" for d in tf.config.get_visible_devices())
+
+
+def refuse_beyond_memory(needed: int, what: str, advice: str) -> None:
+    """Linux grants such memory, and kills the process without a word once it is used."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory and not has_accelerator():
+        raise InputError(
+            f"{what} would take at least {needed / 1e9:,.0f} GB, but this machine has "
+            f"{memory / 1e9:,.0f} GB. {advice}"
+        )
+
+
+def _gpu_capability() -> int | None:
+    """The first GPU's major compute capability, or 0 if it does not say. None without a GPU."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        if jax.default_backend() != "gpu":
+            return None
+        major = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
+        return int(major) if major.isdigit() else 0
+    import tensorflow as tf
+
+    for gpu in tf.config.get_visible_devices("GPU"):
+        return tf.config.experimental.get_device_details(gpu).get("compute_capability", [0])[0]
+    return None
 
 
 @functools.cache

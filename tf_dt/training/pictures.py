@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from tf_dt.errors import InputError
-from tf_dt.models.sequence import SequenceModel
+from tf_dt.models.base import WindowModel
 from tf_dt.specs import Window, observation_items
 
 ZOOM = 2
@@ -17,16 +17,19 @@ def window_pictures(frames: np.ndarray) -> np.ndarray:
     return np.concatenate(_as_rgb(np.asarray(frames)).swapaxes(0, 1), axis=2)
 
 
-def attention_pictures(model: SequenceModel, window: Window) -> np.ndarray:
+def attention_pictures(model: WindowModel, window: Window) -> np.ndarray:
     """The patches that the last valid step's action attends to, in red (Lee et al. 2022, H).
 
     Returns:
         One RGB picture a window, with a row for each layer and a column for each head. Each
         tile shows that step's frame, and is scaled to its own strongest patch.
     """
-    grid, tokenizer = model.config.grid, model.observation_tokens
-    if grid == 1 or not tokenizer.image_keys:
-        raise InputError("Attention over a frame needs a model with a grid of tokens a frame.")
+    grid = model.config.grid
+    if grid == 1 or not (model.reads_images and hasattr(model, "attention")):
+        raise InputError(
+            "Attention over a frame needs a transformer with a grid of tokens a frame."
+        )
+    tokenizer = model.encoders()[0]
     frames = np.asarray(observation_items(window["observation"])[tokenizer.image_keys[0]])
     valid = np.asarray(window.get("valid", np.ones(frames.shape[:2], bool)))[:, tokenizer.history :]
     attention = ops.convert_to_numpy(ops.cast(model.attention(window), "float32"))

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_dt.envs.registry import Environment
+from tf_dt.errors import unknown
 from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.policies.policy import following
@@ -54,7 +55,7 @@ class LogMetrics(Summaries):
         rate = (self.step - step) / (self._since[1] - clock)
         for name, value in logs.items():
             tf.summary.scalar(f"train/{name}", value)
-        tf.summary.scalar("train/learning_rate", self.model.optimizer.learning_rate)
+        tf.summary.scalar("train/learning_rate", self.model.optimizer.current_rate())
         tf.summary.scalar("throughput/steps_per_second", rate)
         tf.summary.scalar("throughput/windows_per_second", rate * self.batch_size)
         self.model.reset_metrics()
@@ -83,7 +84,8 @@ class LogPictures(Summaries):
         self.window = keras.tree.map_structure(lambda field: field[:PICTURES], window)
 
     def write(self, logs: Mapping[str, float]) -> None:
-        keys = self.model.encoders()[0].image_keys
+        parts = observation_items(self.model.data.observation)
+        keys = [key for key, part in parts.items() if part.is_image]
         for key in keys:
             strips = window_pictures(observation_items(self.window["observation"])[key])
             tf.summary.image(f"windows/{key}", strips, max_outputs=PICTURES)
@@ -93,7 +95,11 @@ class LogPictures(Summaries):
 
 
 class LogScores(Summaries):
-    """Plays the model as it trains. `options` are those of `evaluate`."""
+    """Evaluates the model as it trains. `options` are those of `evaluate`.
+
+    An epoch's logs get `score/<environment>` and `score`, which is their mean or, if all have a
+    reference, the normalised IQM. If another callback monitors one, every epoch is evaluated.
+    """
 
     def __init__(
         self,
@@ -104,16 +110,40 @@ class LogScores(Summaries):
     ) -> None:
         super().__init__(folder, every)
         self.environments, self.options = environments, options
+        self.scores_each_epoch = set[str]()
+        self._latest: tuple[int, dict[str, float]] = -1, {}
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
         self._policy, self._catch_up = following(self.model)
+        self._latest = -1, {}
         # One step now finds a wrong environment before the training does.
-        evaluate(self._policy, self.environments, **self.options | {"episodes": 1, "max_steps": 1})
+        trial = self.options | {"episodes": 1, "max_steps": 1}
+        known = _as_logs(evaluate(self._policy, self.environments, **trial))
+        for name in self.scores_each_epoch - known.keys():
+            raise unknown("score to monitor", name, known)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.scores_each_epoch and self._latest[0] != self.step:
+            self.fire(logs)
+        if self._latest[0] == self.step:
+            logs.update(self._latest[1])
 
     def write(self, logs: Mapping[str, float]) -> None:
-        self._catch_up()
-        write_scores(evaluate(self._policy, self.environments, **self.options))
+        if self._latest[0] != self.step:
+            self._catch_up()
+            write_scores(scores := evaluate(self._policy, self.environments, **self.options))
+            self._latest = self.step, _as_logs(scores)
+
+
+def _as_logs(scores: Scores) -> dict[str, float]:
+    means = {f"score/{name}": game.mean for name, game in scores.games.items()}
+    iqms = [
+        aggregate["iqm"]["value"]
+        for aggregate in scores.summary["aggregates"].values()
+        if aggregate["games"] == len(means) > 1
+    ]
+    return means | {"score": iqms[0] if iqms else sum(means.values()) / len(means)}
 
 
 def write_scores(scores: Scores) -> None:

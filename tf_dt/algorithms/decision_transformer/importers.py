@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tf_dt.envs.atari import games
+from tf_dt.algorithms.decision_transformer.config import SequenceConfig
+from tf_dt.algorithms.decision_transformer.model import SequenceModel
 from tf_dt.errors import InputError
-from tf_dt.models.config import SequenceConfig
+from tf_dt.models.base import GREY_84
 from tf_dt.models.presets import preset
-from tf_dt.models.sequence import SequenceModel
+from tf_dt.models.unused import refuse_unused
 from tf_dt.runtime.pickles import load_arrays
 from tf_dt.specs import ActionSpec, ArraySpec, DataSpec, Task
 
 _ROOT = "decision_transformer"
 _HEAD_SIZE = 64
+_MOVES = "UP", "RIGHT", "LEFT", "DOWN", "UPRIGHT", "UPLEFT", "DOWNRIGHT", "DOWNLEFT"
+_RELEASED_ACTIONS = ActionSpec(18, True, ("NOOP", "FIRE", *_MOVES, *(f"{x}FIRE" for x in _MOVES)))
 _ACTIVATIONS = {
     "relu": "relu",
     "gelu": "gelu",
@@ -50,6 +53,7 @@ def import_checkpoint(
     settings = {"precision": "float32"} | settings
     with _explaining(source):
         model = (_hugging_face if source.is_dir() else _multi_game)(source, settings)
+    refuse_unused(model, settings, {})
     if observation_mean is not None or observation_std is not None:
         if not source.is_dir():
             raise InputError("A multi-game checkpoint reads frames, which take no statistics.")
@@ -69,11 +73,12 @@ def _multi_game(path: Path, settings: Mapping[str, Any]) -> SequenceModel:
         "layers": sum(name.endswith("_ln_1") for name in modules),
         "heads": width // _HEAD_SIZE,
         "return_range": (-20, -20 + buckets - 1),
+        "truncate_returns": True,
         "inference": {"mask_history": False, "illegal_actions": "noop"},
     }
     config = SequenceConfig.parse(preset("multi_game_dt_10m")["model"], sizes, settings)
-    task = Task("Atari", action=games.ACTIONS, clipped_rewards=True, jpeg=True)
-    model = SequenceModel(DataSpec(games.FRAME, games.ACTIONS, (task,)), config, {})
+    task = Task("Atari", action=_RELEASED_ACTIONS, clipped_rewards=True, jpeg=True)
+    model = SequenceModel(DataSpec(GREY_84, _RELEASED_ACTIONS, (task,)), config, {})
 
     def load(layer: Any, module: str) -> None:
         leaves = modules[module]

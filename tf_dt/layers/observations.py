@@ -10,31 +10,47 @@ from keras import ops
 
 from tf_dt.errors import InputError
 from tf_dt.layers.mlp import Mlp
-from tf_dt.layers.tokenizers import ConvTokenizer, ImpalaTokenizer, PatchTokenizer, VectorTokenizer
-from tf_dt.models.config import ModelConfig
+from tf_dt.layers.tokenizers import (
+    ConvTokenizer,
+    PatchTokenizer,
+    Tokenizer,
+    TokenizerSettings,
+    VectorTokenizer,
+    tokenizer_named,
+)
 from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, observation_items
+
+ROUNDING_NOISE = 1e-14
+"""A feature whose deviation is below this share of the largest counts as constant."""
 
 
 class ObservationTokens(keras.layers.Layer):
-    """Tokens for each image, then one for all the other numbers together.
+    """Tokens for each image, then those for all the other numbers together.
+
+    Args:
+        config: A model's config.
 
     Attributes:
         size: The tokens of one step.
         history: The earlier steps that a step's tokens are made from.
     """
 
-    def __init__(self, spec: ObservationSpec, config: ModelConfig, **kwargs: Any) -> None:
+    def __init__(self, spec: ObservationSpec, config: TokenizerSettings, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        parts = observation_items(spec)
+        parts, dtype = observation_items(spec), self.dtype_policy
         self.image_keys = [key for key, part in parts.items() if part.is_image]
         self.vector_sizes = {
             key: math.prod(part.shape) for key, part in parts.items() if not part.is_image
         }
         self.history = config.frame_stack - 1 if self.image_keys else 0
-        self.tokenizers = [self._frame_tokenizer(parts[key], config) for key in self.image_keys]
+        self.tokenizers = [
+            frame_tokenizer(parts[key], config).for_frames(config, dtype) for key in self.image_keys
+        ]
         if self.vector_sizes:
             features = sum(self.vector_sizes.values())
-            self.tokenizers.append(VectorTokenizer(features, config.width, dtype=self.dtype_policy))
+            self.tokenizers.append(
+                VectorTokenizer(features, config.width, config.vector_tokenizer, dtype=dtype)
+            )
         self.size = sum(tokenizer.size for tokenizer in self.tokenizers)
 
     def call(self, observation: Any) -> Tensor:
@@ -42,13 +58,9 @@ class ObservationTokens(keras.layers.Layer):
         parts = observation_items(observation)
         inputs = [parts[key] for key in self.image_keys]
         if self.vector_sizes:
-            vectors = [
-                ops.reshape(ops.cast(parts[key], "float32"), (-1, parts[key].shape[1], size))
-                for key, size in self.vector_sizes.items()
-            ]
-            inputs.append(ops.concatenate(vectors, axis=2)[:, self.history :])
+            inputs.append(join_vectors([parts[k] for k in self.vector_sizes])[:, self.history :])
         tokens = [tokenize(x) for tokenize, x in zip(self.tokenizers, inputs, strict=True)]
-        return ops.concatenate(tokens, axis=2)
+        return ops.concatenate([ops.cast(x, self.compute_dtype) for x in tokens], axis=2)
 
     def standardise(self, mean: Any, deviation: Any) -> None:
         """Sets the statistics of the features, in the order of `vector_sizes`."""
@@ -59,21 +71,9 @@ class ObservationTokens(keras.layers.Layer):
                 f"got shapes {np.shape(mean)} and {np.shape(deviation)}."
             )
         vector.mean.assign(np.asarray(mean, np.float32))
-        # A feature that never moved in the data must not explode when it moves in play.
-        vector.deviation.assign(np.where(np.less(deviation, 1e-6), 1, deviation).astype(np.float32))
-
-    def _frame_tokenizer(self, frame: ArraySpec, config: ModelConfig) -> PatchTokenizer:
-        shared: dict[str, Any] = {
-            "grid": config.grid,
-            "width": config.width,
-            "stack": config.frame_stack,
-            "differences": config.frame_differences,
-            "dtype": self.dtype_policy,
-        }
-        if convolves(frame, config):
-            kind = ConvTokenizer if config.tokenizer == "conv" else ImpalaTokenizer
-            return kind(config.channels, **shared)
-        return PatchTokenizer(**shared)
+        # A feature that never moved in the data must not explode when it moves in a rollout.
+        constant = np.less_equal(deviation, ROUNDING_NOISE * np.max(deviation))
+        vector.deviation.assign(np.where(constant, 1, deviation).astype(np.float32))
 
 
 class Encoder(keras.layers.Layer):
@@ -84,7 +84,11 @@ class Encoder(keras.layers.Layer):
     """
 
     def __init__(
-        self, spec: ObservationSpec, config: ModelConfig, hidden: Sequence[int], **kwargs: Any
+        self,
+        spec: ObservationSpec,
+        config: TokenizerSettings,
+        hidden: Sequence[int] = (),
+        **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.tokens = ObservationTokens(spec, config, dtype=self.dtype_policy)
@@ -97,7 +101,19 @@ class Encoder(keras.layers.Layer):
         return self.mlp(ops.reshape(tokens, (-1, tokens.shape[1], math.prod(tokens.shape[2:]))))
 
 
-def convolves(part: ArraySpec, config: ModelConfig) -> bool:
-    """A grid world's few cells are too small to convolve, whatever the tokenizer."""
-    large = part.is_image and min(part.shape[:2]) >= ConvTokenizer.SMALLEST_FRAME
-    return large and config.tokenizer != "patches"
+def join_vectors(parts: Sequence[Tensor]) -> Tensor:
+    """`[batch, time, ...]` arrays as one float32 `[batch, time, features]`."""
+    flat = [ops.reshape(x, (-1, x.shape[1], math.prod(x.shape[2:]))) for x in parts]
+    return ops.concatenate([ops.cast(x, "float32") for x in flat], axis=2)
+
+
+def frame_tokenizer(frame: ArraySpec, config: TokenizerSettings) -> type[Tokenizer]:
+    """A grid world's few cells are too small for the built-in convolutions."""
+    kind = tokenizer_named(config.tokenizer)
+    too_small = min(frame.shape[:2]) < ConvTokenizer.SMALLEST_FRAME
+    return PatchTokenizer if too_small and config.tokenizer in ("conv", "impala") else kind
+
+
+def convolves(spec: ObservationSpec, config: TokenizerSettings) -> bool:
+    frames = [part for part in observation_items(spec).values() if part.is_image]
+    return any(frame_tokenizer(frame, config).convolves for frame in frames)

@@ -3,45 +3,55 @@
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
+from tf_dt.algorithms.decision_transformer.actor import SequenceActor
+from tf_dt.algorithms.decision_transformer.config import SequenceConfig
 from tf_dt.errors import InputError, unknown
-from tf_dt.layers import heads
-from tf_dt.layers.attention_mask import AttentionMask
-from tf_dt.layers.dropout import Dropout
-from tf_dt.layers.layout import TokenLayout
+from tf_dt.layers import (
+    AttentionMask,
+    Dropout,
+    LayerNorm,
+    ObservationTokens,
+    Tokenizer,
+    TokenLayout,
+    Transformer,
+    heads,
+)
+from tf_dt.layers.names import named_layers
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER
-from tf_dt.layers.transformer import LayerNorm, Transformed, Transformer
-from tf_dt.models.config import SequenceConfig
-from tf_dt.models.encoders import ObservationTokens
-from tf_dt.models.supervised import SupervisedModel
+from tf_dt.layers.transformer import Transformed
+from tf_dt.models import supervised
+from tf_dt.models.base import WindowModel
+from tf_dt.models.data import Data
+from tf_dt.models.terms import Term
 from tf_dt.ops.views import first_valid, last_steps
-from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, WindowSpec
+from tf_dt.specs import Tensor, Window
+
+_FORWARD_PASS = "__call__", "call", "checked", "transform", "embed", "has_return", "window_spec"
 
 
-@keras.saving.register_keras_serializable("tf_dt")
-class SequenceModel(SupervisedModel):
+class SequenceModel(WindowModel, family="sequence"):
     """A transformer over each step's observation, return, action and perhaps reward.
 
-    It predicts for each step of a window after the `window_spec.history`.
+    `model(window)` has `action_logits` or a continuous `action` for each step after the
+    `window_spec.history`. With those heads it has `return_logits` or `return`, and `reward_logits`.
+
+    Attributes:
+        fields: What embeds and predicts each slot, in the order in which a step reveals them.
     """
 
     Config = SequenceConfig
+    Actor = SequenceActor
     config: SequenceConfig
 
-    def __init__(
-        self,
-        data: DataSpec,
-        config: SequenceConfig,
-        returns: Mapping[str, ReturnRange],
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(data, config, returns, **kwargs)
-        dtype = self.dtype_policy
-        self.add_fields(config.width)
-        self.observation_tokens = ObservationTokens(data.observation, config, dtype=dtype)
+    def __init__(self, *arguments: Any, **kwargs: Any) -> None:
+        super().__init__(*arguments, **kwargs)
+        config, dtype = self.config, self.dtype_policy
+        self.fields = supervised.make_heads(self, config.width)
+        self.return_detail = supervised.make_return_detail(self, config.width)
+        self.observation_tokens = ObservationTokens(self.data.observation, config, dtype=dtype)
 
         # A return can only be predicted if it comes after the observation.
         order = ["observation", "return"] if config.return_head else ["return", "observation"]
@@ -73,28 +83,23 @@ class SequenceModel(SupervisedModel):
             attention_dropout=config.attention_dropout,
             initializer=EMBEDDING_INITIALIZER if config.initializer == "normal" else depth_scaled,
         )
-        self.finish_building(self.loss_weights())
-
-    @property
-    def window_spec(self) -> WindowSpec:
-        return WindowSpec(self.config.context, self.history_steps, self.clips_rewards)
-
-    def encoders(self) -> list[ObservationTokens]:
-        return [self.observation_tokens]
-
-    def fields_read(self) -> list[str]:
-        return super().fields_read() + ["timestep"] * bool(self.config.timesteps)
+        self._as_made = {path: id(layer) for path, layer in named_layers(self).items()}
 
     def call(self, window: Window, training: bool = False) -> dict[str, Tensor]:
-        steps, transformed = self._transform(window, self.predicted, training)
-        hidden = ops.split(transformed.output, len(self.predicted), axis=1)
-        return self.predictions(dict(zip(self.predicted, hidden, strict=True)), steps["valid"])
+        slots = supervised.predicted_slots(self)
+        steps, transformed = self.transform(window, slots, training)
+        hidden = dict(zip(slots, ops.split(transformed.output, len(slots), axis=1), strict=True))
+        return supervised.predictions(self, hidden, steps["valid"])
+
+    def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
+        steps = supervised.steps_of(self, window)
+        return supervised.terms(self, steps, outputs, self.has_return(steps["valid"]))
 
     def attention(self, window: Window, slot: str = "action") -> Tensor:
         """What each step's prediction attends to: `[batch, layers, heads, steps, keys]`."""
-        if slot not in self.predicted:
-            raise unknown("predicted slot", slot, self.predicted)
-        return ops.stack(self._transform(window, [slot], False)[1].attention, axis=1)
+        if slot not in (slots := supervised.predicted_slots(self)):
+            raise unknown("predicted slot", slot, slots)
+        return ops.stack(self.transform(window, [slot])[1].attention, axis=1)
 
     def embed(
         self, steps: Window, observation_tokens: Tensor, training: bool = False
@@ -102,7 +107,7 @@ class SequenceModel(SupervisedModel):
         """The sequence `[batch, tokens, width]` and its mask, for a window without history."""
         config, valid = self.config, steps["valid"]
         tokens = {"observation": observation_tokens} | {
-            slot: token[:, :, None] for slot, token in self.field_tokens(steps).items()
+            slot: token[:, :, None] for slot, token in supervised.tokens(self, steps).items()
         }
         shown = dict.fromkeys(tokens, valid) | {"return": self.has_return(valid)}
         sequence = self.layout.interleave(tokens)
@@ -113,7 +118,9 @@ class SequenceModel(SupervisedModel):
             position = ops.maximum(ops.cumsum(ops.cast(valid, "int32"), axis=1) - 1, 0)
             sequence += self._for_each_token(self.positions, position)
         if config.timesteps:
-            timestep = ops.minimum(steps["timestep"], config.timesteps - 1)
+            timestep = ops.minimum(
+                steps["timestep"] // config.timestep_stride, config.timesteps - 1
+            )
             sequence += self._for_each_token(self.times, timestep)
         if config.single_return_token:  # The other return slots stay as queries, but empty.
             sequence *= ops.cast(self.layout.spread(shown), sequence.dtype)[..., None]
@@ -128,9 +135,10 @@ class SequenceModel(SupervisedModel):
     def has_return(self, valid: Tensor) -> Tensor:
         return first_valid(valid) if self.config.single_return_token else valid
 
-    def _transform(
-        self, window: Window, slots: list[str], training: bool
+    def transform(
+        self, window: Window, slots: list[str], training: bool = False
     ) -> tuple[Window, Transformed]:
+        """The window's steps, and the transformer's outputs where it predicts each of `slots`."""
         window = self.checked(window)
         length, longest = window["valid"].shape[1], self.window_spec.length
         if self.config.position_embedding and length > longest:
@@ -142,6 +150,43 @@ class SequenceModel(SupervisedModel):
         count = steps["valid"].shape[1]
         read = np.concatenate([self.layout.predictors(slot, count) for slot in slots]).tolist()
         return steps, self.transformer(tokens, visible, read=tuple(read), training=training)
+
+    def runs_in_stages(self) -> bool:
+        """Whether its forward pass is still this class's own, which the actor can take apart."""
+        layers, kind = named_layers(self), type(self)
+        if any(getattr(kind, name) is not getattr(SequenceModel, name) for name in _FORWARD_PASS):
+            return False
+        return all(
+            id(layer := layers.get(path)) == made and vars(layer).keys().isdisjoint(_FORWARD_PASS)
+            for path, made in self._as_made.items()
+        ) and all(x.is_per_step() for x in layers.values() if isinstance(x, Tokenizer))
+
+    def fields_read(self) -> list[str]:
+        timed = ["timestep"] * bool(self.config.timesteps)
+        return list(dict.fromkeys(supervised.fields_read(self) + timed))
+
+    def adapt(self, episodes: Data) -> None:
+        super().adapt(episodes)
+        supervised.adapt(self, episodes)
+
+    def describe_fit(self, episodes: Data) -> list[str]:
+        return supervised.describe_clamping(self, episodes)
+
+    def least_bytes_for_a_window(self) -> int:
+        tokens = self.config.context * self.layout.step_size
+        own = self.transformer.least_bytes(tokens)
+        return super().least_bytes_for_a_window() + own
+
+    def unused_settings(self) -> dict[str, str]:
+        config, unused = self.config, super().unused_settings() | supervised.unused_settings(self)
+        del unused["inference.mask_history"]
+        if config.infers_returns and not config.single_return_token:
+            del unused["inference.regenerate_returns"]
+        if not config.return_token:
+            unused["single_return_token"] = "the model has no return token"
+        if not config.timesteps:
+            unused["timestep_stride"] = "the model has no table of timesteps"
+        return unused
 
     def _for_each_token(self, table: Tensor, index: Tensor) -> Tensor:
         """Each step's row of a `[rows, 1 or step_size, width]` table, laid out as the sequence."""

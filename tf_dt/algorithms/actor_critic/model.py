@@ -1,5 +1,6 @@
 """CQL for continuous actions (Kumar et al. 2020): soft actor-critic with a conservative critic."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -7,17 +8,18 @@ from typing import Any
 import keras
 from keras import ops
 
+from tf_dt.algorithms.actor_critic.actor import SquashedActor
+from tf_dt.algorithms.actor_critic.config import ActorCriticConfig
 from tf_dt.errors import InputError
-from tf_dt.layers.dropout import random_bits
+from tf_dt.layers import Encoder, Mlp
 from tf_dt.layers.heads import centre_and_radius
-from tf_dt.layers.mlp import Mlp
 from tf_dt.layers.tokenizers import linear_embedding
-from tf_dt.models.config import ActorCriticConfig
-from tf_dt.models.encoders import Encoder, ObservationTokens
-from tf_dt.models.value import ValueModel
-from tf_dt.ops import losses
-from tf_dt.ops.sampling import as_uniform
-from tf_dt.specs import DataSpec, ReturnRange, Tensor, Window, blank_window
+from tf_dt.models import temporal_difference as td
+from tf_dt.models.base import WindowModel
+from tf_dt.models.optimizer import ParameterGroup
+from tf_dt.models.terms import Term
+from tf_dt.ops import losses, random
+from tf_dt.specs import DataSpec, Tensor, Window, WindowSpec
 
 LOG_DEVIATION_RANGE = -20.0, 2.0
 
@@ -60,56 +62,57 @@ class TwinCritics(keras.layers.Layer):
         return ops.stack(values)
 
 
-@keras.saving.register_keras_serializable("tf_dt")
-class ActorCriticModel(ValueModel):
-    """`model(window)` has the `action` to play and its Gaussian, each `[batch, 1, size]`.
+class ActorCriticModel(WindowModel, family="actor_critic"):
+    """`model(window)` has the likeliest `action` and its Gaussian, each `[batch, 1, size]`.
 
-    One optimizer serves all parts: each loss reaches only the weights that it is meant for.
+    Each loss reaches only the weights that it is meant for.
     """
 
     Config = ActorCriticConfig
+    Actor = SquashedActor
     config: ActorCriticConfig
 
-    def __init__(
-        self,
-        data: DataSpec,
-        config: ActorCriticConfig,
-        returns: Mapping[str, ReturnRange],
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *arguments: Any, **kwargs: Any) -> None:
+        super().__init__(*arguments, **kwargs)
+        data, config, dtype = self.data, self.config, self.dtype_policy
         if data.action.discrete:
             raise InputError(
                 f"This model needs continuous actions, but the data has {data.action}."
             )
-        super().__init__(data, config, returns, **kwargs)
-        dtype = self.dtype_policy
-        self.centre, self.radius = centre_and_radius(data.action.low, data.action.high)
+        self.centre, self.radius = centre_and_radius(self.action_spec.low, self.action_spec.high)
         self.actor = Encoder(data.observation, config, config.hidden, dtype=dtype)
         self.actor_head = linear_embedding(self.actor.size, 2 * data.action.size, "float32")
         self.online = TwinCritics(data, config, dtype=dtype)
         self.target = TwinCritics(data, config, dtype=dtype)
         self.log_temperature = self.add_weight((), "zeros", name="log_temperature", autocast=False)
-        self.seed_generator = keras.random.SeedGenerator()
-        weights = {"td_loss": 1.0, "conservative_loss": config.cql_alpha, "actor_loss": 1.0}
-        self.finish_building(weights | {"temperature_loss": 1.0, "value": 0.0, "entropy": 0.0})
-        blank = blank_window(data, 1, self.history_steps + 1)
-        for critics in (self.online, self.target):
-            critics(blank["observation"], blank["action"])
-        self.freeze_target()
 
-    def encoders(self) -> list[ObservationTokens]:
-        return [e.tokens for e in (self.actor, *self.online.encoders, *self.target.encoders)]
+    def finish_building(self) -> None:
+        super().finish_building()
+        td.freeze_target(self.target, self.online)
+
+    @property
+    def window_spec(self) -> WindowSpec:
+        return dataclasses.replace(super().window_spec, future=self.config.n_steps)
+
+    def fields_read(self) -> list[str]:
+        return td.FIELDS_READ
 
     def call(self, window: Window) -> dict[str, Tensor]:
-        mean, log_deviation = self._gaussian(self.present(window))
-        action = ops.tanh(mean) * self.radius + self.centre
-        return {"action": action, "mean": mean, "log_deviation": log_deviation}
+        mean, log_deviation = self._gaussian(td.present(self, window))
+        squashed = ops.tanh(mean)
+        return {
+            "action": squashed * self.radius + self.centre,
+            # To first order, in the action's own units.
+            "action_deviation": (1 - ops.square(squashed)) * ops.exp(log_deviation) * self.radius,
+            "mean": mean,
+            "log_deviation": log_deviation,
+        }
 
-    def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        observation, size = self.present(window), self.data.action.size
-        a_tm1, (r_t, discount_t, observation_t, _) = self.outcome(window)
-        samples, batch = self.config.action_samples, ops.shape(r_t)[0]
-        uniform = as_uniform(random_bits(self.seed_generator.state, (batch, 3 * samples + 1, size)))
+    def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
+        observation, size = td.present(self, window), self.data.action.size
+        valid, a_tm1, (r_t, discount_t, observation_t, known) = td.outcome(self, window)
+        samples = self.config.action_samples
+        uniform = random.uniform(random.window_keys(window)[:, 0], 3 * samples + 1, size)
         anywhere, for_next, for_now = ops.split(uniform, [samples, 2 * samples], axis=1)
         mean_t, log_deviation_t = map(ops.stop_gradient, self._gaussian(observation_t))
         own, own_density = squashed_draw(outputs["mean"], outputs["log_deviation"], for_now)
@@ -129,21 +132,20 @@ class ActorCriticModel(ValueModel):
         q_own = ops.min(self.online(observation, own[:, :1], frozen=True), axis=0)[:, 0]
         entropy, temperature = -own_density[:, 0], ops.exp(self.log_temperature)
         return {
-            "td_loss": ops.sum(ops.square(error), axis=0),
-            "conservative_loss": ops.sum(gap, axis=0),
-            "actor_loss": -q_own - ops.stop_gradient(temperature) * entropy,
-            "temperature_loss": temperature * ops.stop_gradient(entropy + size),
-            "value": ops.mean(q[..., 0], axis=0),
-            "entropy": entropy,
+            "td_loss": Term(ops.sum(ops.square(error), axis=0), known),
+            "conservative_loss": Term(ops.sum(gap, axis=0), valid, self.config.cql_alpha),
+            "actor_loss": Term(-q_own - ops.stop_gradient(temperature) * entropy, valid),
+            "temperature_loss": Term(temperature * ops.stop_gradient(entropy + size), valid),
+            "value": Term(ops.mean(q[..., 0], axis=0) * self.config.reward_scale, valid, 0),
+            "entropy": Term(entropy, valid, 0),
         }
 
-    def slowed(self) -> list[tuple[keras.Variable, float]]:
-        actor = [*self.actor.trainable_weights, *self.actor_head.trainable_weights]
-        return [(weight, self.config.actor_rate) for weight in [*actor, self.log_temperature]]
+    def parameter_groups(self) -> list[ParameterGroup]:
+        actor = [*self.actor.weights, *self.actor_head.weights, self.log_temperature]
+        return [ParameterGroup(actor, self.config.actor_rate)]
 
     def after_update(self, updates: Tensor) -> None:
-        super().after_update(updates)
-        self.seed_generator.next()  # Here, so that validation leaves the random state alone.
+        td.update_target(self.target, self.online, self.config, updates)
 
     def _gaussian(self, observation: Any) -> tuple[Tensor, Tensor]:
         mean, log_deviation = ops.split(self.actor_head(ops.relu(self.actor(observation))), 2, -1)
@@ -152,7 +154,7 @@ class ActorCriticModel(ValueModel):
 
 def squashed_draw(mean: Tensor, log_deviation: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
     """The tanh of a Gaussian draw for each row of `uniform` numbers, and its log density."""
-    noise = math.sqrt(2) * ops.erfinv(2 * uniform - 1)
+    noise = random.as_normal(uniform)
     raw = mean + ops.exp(log_deviation) * noise
     gaussian = -(ops.square(noise) + math.log(2 * math.pi)) / 2 - log_deviation
     log_slope = 2 * (math.log(2) - raw - ops.softplus(-2 * raw))  # log(1 - tanh²), without log 0

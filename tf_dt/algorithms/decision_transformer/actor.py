@@ -1,30 +1,42 @@
-"""A sequence model in play."""
+"""A Decision Transformer in a rollout."""
 
 import numpy as np
 from keras import ops
 
-from tf_dt.models.sequence import SequenceModel
-from tf_dt.ops import sampling
 from tf_dt.ops.views import blank_padding, first_valid, last_steps, push, rotate, select
-from tf_dt.policies.actor import WindowActor
+from tf_dt.policies.return_actor import ReturnActor
 from tf_dt.specs import State, Tensor, Window, blank_window
 
 
-class SequenceActor(WindowActor):
-    """Reads each token of the window once for each action."""
+class SequenceActor(ReturnActor):
+    """Reads each token of the window once for each action, if that is known to equal `call`.
 
-    model: SequenceModel
-
-    def __init__(self, model: SequenceModel) -> None:
-        super().__init__(model, model.config.context)
+    For a model whose forward pass a user has changed, it calls the model as any actor does.
+    """
 
     def initial_state(self, batch_size: Tensor, seed: Tensor) -> State:
-        model, config = self.model, self.model.config
-        shape = (batch_size, config.context, model.observation_tokens.size, config.width)
-        tokens = ops.zeros(shape, "float32")
-        return super().initial_state(batch_size, seed) | {"observation_tokens": tokens}
+        state, model = super().initial_state(batch_size, seed), self.model
+        if model.runs_in_stages():
+            shape = (batch_size, self.steps, model.observation_tokens.size, model.config.width)
+            state["observation_tokens"] = ops.zeros(shape, "float32")
+        return state
 
-    def decide(self, state: State, window: Window) -> tuple[State, Tensor]:
+    def drawn_steps(self, valid: Tensor) -> list[Tensor]:
+        config = self.model.config
+        single = config.infers_returns and config.single_return_token
+        return [first_valid(valid)] if single else super().drawn_steps(valid)
+
+    def decide(self, state: State, window: Window) -> State:
+        if "observation_tokens" in state:
+            return self._decide_in_stages(state, window)
+        shown = dict(window)
+        if not self.inference.mask_history:
+            shown["valid"] = ops.ones_like(window["valid"])
+        state = super().decide(state, shown)
+        window["return_to_go"] = shown["return_to_go"]
+        return state
+
+    def _decide_in_stages(self, state: State, window: Window) -> State:
         model, history = self.model, self.model.history_steps
         steps = last_steps({key: x for key, x in window.items() if key != "observation"}, history)
 
@@ -33,25 +45,22 @@ class SequenceActor(WindowActor):
         earlier = ops.cast(state["observation_tokens"], newest.dtype)
         tokens = blank_padding(push(earlier, newest[:, 0]), steps["valid"])
         if not self.inference.mask_history:
-            zeros = model.observation_tokens(
-                blank_window(model.data, 1, history + 1)["observation"]
-            )
-            tokens = select(steps["valid"], tokens, zeros)
+            blank = blank_window(model.data, 1, history + 1)["observation"]
+            tokens = select(steps["valid"], tokens, model.observation_tokens(blank))
             steps["valid"] = ops.ones_like(steps["valid"])
 
-        output, returns, seed = self._predict(steps, tokens, state["target_return"], state["seed"])
+        hidden, returns, seed = self._read(steps, tokens, state)
         window["return_to_go"] = ops.concatenate([window["return_to_go"][:, :history], returns], 1)
-        return {"observation_tokens": ops.cast(tokens, "float32"), "seed": seed}, output
+        state = state | {"observation_tokens": ops.cast(tokens, "float32"), "seed": seed}
+        return self.choose(state, model.fields["action"].predict(hidden))
 
-    def _predict(
-        self, steps: Window, tokens: Tensor, target: Tensor, seed: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The newest step's action output, the window's returns, and the next seed.
+    def _read(self, steps: Window, tokens: Tensor, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """The hidden state that predicts the newest action, the returns, and the next seed.
 
         The sequence is read in stages, each ending where a return is drawn. Later stages reuse
         the keys and values of earlier ones, so in all this is one forward pass.
         """
-        model, config = self.model, self.model.config
+        model, config, seed = self.model, self.model.config, state["seed"]
         context = config.context
         drawn_steps = range(context if config.infers_returns else 0)
         padding = None
@@ -81,15 +90,15 @@ class SequenceActor(WindowActor):
 
         for step in drawn_steps:
             hidden = read(model.layout.predictors("return", context)[[step]])
-            uniform, seed = sampling.next_uniform(seed)
-            drawn = self.draw_return(model.fields["return"].predict(hidden[:, 0]), uniform)
-            here = ops.logical_and(ops.isnan(target)[:, None], np.arange(context) == step)
-            here = ops.logical_and(here, steps["valid"])
-            steps["return_to_go"] = ops.where(here, drawn[:, None], steps["return_to_go"])
+            logits = model.fields["return"].predict(hidden[:, 0])["return_logits"]
+            here = ops.logical_and(steps["valid"], np.arange(context) == step)
+            steps["return_to_go"], seed = self.with_drawn_return(
+                steps["return_to_go"], here, logits, state, seed
+            )
 
         predictors = model.layout.predictors("action", context)
         if padding is None:
             hidden, returns = read(predictors[-1:]), steps["return_to_go"]
         else:
             hidden, returns = rotate((read(predictors), steps["return_to_go"]), context - padding)
-        return model.fields["action"].predict(hidden[:, -1]), returns, seed
+        return hidden[:, -1], returns, seed

@@ -1,0 +1,77 @@
+"""For models that learn from temporal differences: their settings, transitions and target networks.
+
+Their windows have one step, and a future of `n_steps`. `model(window)` is about that step.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+from pydantic import Field, PositiveInt
+
+from tf_dt.models.config import ModelConfig, Share, Steps, Widths
+from tf_dt.models.data import Data
+from tf_dt.ops.views import Transition, first_steps, transition
+from tf_dt.specs import Tensor, Window
+
+FIELDS_READ = ["observation", "action", "reward", "discount"]
+
+ORDINARY_REWARDS = 1e-2, 1e3
+"""A network learns values of rewards of this size as they are. Others are scaled to 1."""
+
+
+class ValueConfig(ModelConfig, frozen=True):
+    """See docs/algorithms/dqn.md."""
+
+    kept_with_weights: ClassVar[tuple[str, ...]] = (*ModelConfig.kept_with_weights, "reward_scale")
+
+    hidden: Widths = ()
+    discount: Share = 0.99
+    n_steps: Steps = 1
+    reward_scale: float = Field(default=1.0, gt=0)
+    target_period: PositiveInt = 1
+    target_rate: float = Field(default=1.0, gt=0, le=1)
+    cql_alpha: float = Field(default=0.0, ge=0)
+
+    @classmethod
+    def from_data(cls, episodes: Data, chosen: Mapping[str, Any], online: bool) -> dict[str, Any]:
+        largest = float(np.abs(reward_range(episodes, chosen)).max())
+        ordinary = not largest or ORDINARY_REWARDS[0] <= largest <= ORDINARY_REWARDS[1]
+        scale = 1.0 if ordinary else float(f"{largest:.3g}")
+        return super().from_data(episodes, chosen, online) | {"reward_scale": scale}
+
+
+def reward_range(episodes: Data, chosen: Mapping[str, Any]) -> np.ndarray:
+    rewards = np.array(episodes.reward_range)
+    return rewards.clip(-1, 1) if chosen.get("clip_rewards") else rewards
+
+
+def present(model: Any, window: Window) -> Tensor:
+    """The observation of the window's step, with its history."""
+    observation = model.checked(window, ["observation"])["observation"]
+    return first_steps(observation, model.history_steps + 1)
+
+
+def outcome(model: Any, window: Window) -> tuple[Tensor, Tensor, Transition]:
+    """Whether the window's step is valid, its action, and what came of it in scaled rewards."""
+    window, now = model.checked(window), model.history_steps
+    valid, found = window["valid"][:, now], transition(window, now, model.config.discount)
+    reward, known = found.reward / model.config.reward_scale, ops.logical_and(valid, found.known)
+    return valid, window["action"][:, now], found._replace(reward=reward, known=known)
+
+
+def freeze_target(target: keras.Layer, online: keras.Layer) -> None:
+    """Call it once both networks have their weights."""
+    target.set_weights(online.get_weights())
+    target.trainable = False
+
+
+def update_target(
+    target: keras.Layer, online: keras.Layer, config: ValueConfig, updates: Tensor
+) -> None:
+    due = ops.convert_to_tensor(updates) % config.target_period == 0
+    rate = config.target_rate * ops.cast(due, "float32")
+    for slow, fast in zip(target.weights, online.weights, strict=True):
+        slow.assign((1 - rate) * slow + rate * fast)
