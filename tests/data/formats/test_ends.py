@@ -177,3 +177,9 @@ def test_guesses_from_counters_and_returning_ids_are_reported(read):
     in_turns = log(terminals=on([17, 23]), episode_id=np.repeat([0, 1, 0, 1], 6))
     assert "id returns later" in str(read(in_turns).remarks)
     assert read(in_turns | {"env_id": in_turns["episode_id"]}).ends == [(12, True)] * 2
+
+
+def test_terminals_beside_the_regular_ends_of_rollouts_still_end_episodes(read):
+    terminals = on([8, 18, 27, 33, 40, 48, 54], 60)
+    result = read(log(3, 20, terminals=terminals, timeouts=on([19, 39, 59], 60)))
+    assert [length for length, _ in result.ends] == [9, 10, 1, 8, 6, 6, 1, 8, 6, 5]

@@ -147,26 +147,33 @@ def suspected_time_outs(episodes: np.ndarray) -> Finding:
 def _choose_ends(
     marks: Marks, resets: Callable[[np.ndarray], bool]
 ) -> tuple[np.ndarray, list[Finding]]:
+    """The last rows of episodes, and what is doubtful about them."""
     flagged, bounds = marks.flagged, marks.bounds
+    every_mark = _either(len(flagged), flagged, bounds)
     repeated = np.append(flagged[:-1] & flagged[1:], False)[: len(flagged)]
-    if bounds is not None and ("episode_terminals" in marks.used or bounds[:-1].any()):
-        # d3rlpy sets `terminals` inside episodes by design, so that is no finding.
-        if "episode_terminals" in marks.used:
-            return bounds, []
+    if bounds is not None and "episode_terminals" in marks.used:
+        return bounds, []  # d3rlpy sets `terminals` inside episodes by design.
+    if bounds is not None and bounds[:-1].any():
         if not (repeated & ~bounds).any():
             reason = "end flags inside an episode of the data's own numbering, taken as ends"
-            return bounds | flagged, [Finding(reason, int((flagged & ~bounds).sum()), False)]
+            return every_mark, [Finding(reason, int((flagged & ~bounds)[:-1].sum()), False)]
         last = bounds
+    elif not repeated.any() or not _mostly_long(flagged) or resets(np.flatnonzero(repeated)):
+        return every_mark, []
+    elif not _stays_set(marks, repeated):
+        reason = "one-step episodes right after an end flag: does the flag stay set?"
+        return every_mark, [Finding(reason, int(repeated.sum()), False)]
     else:
-        repeats, runs = int(repeated.sum()), int((flagged & ~repeated).sum())
-        if not repeats or not _mostly_long(flagged) or resets(np.flatnonzero(repeated)):
-            return _either(len(flagged), flagged, bounds), []
-        if repeats < max(3, runs) and not _is_periodic(marks.truncated):
-            reason = "one-step episodes right after an end flag: does the flag stay set?"
-            return _either(len(flagged), flagged, bounds), [Finding(reason, repeats, False)]
         last = _either(len(flagged), bounds, _ends_of_runs(marks, flagged & ~repeated))
     reason = "end flags that stay set inside an episode, not taken as ends"
     return last, [Finding(reason, int((flagged & ~last).sum()), False)]
+
+
+def _stays_set(marks: Marks, repeated: np.ndarray) -> bool:
+    """Whether one-step episodes would outnumber the long ones that terminate."""
+    runs = np.count_nonzero(marks.terminal & ~repeated)
+    least = max(2, runs / 2) if _is_periodic(marks.truncated) else max(3, runs)
+    return np.count_nonzero(repeated) >= least
 
 
 def _ends_of_runs(marks: Marks, last_of_each_run: np.ndarray) -> np.ndarray | None:
