@@ -57,3 +57,12 @@ def stored_release(tmp_path_factory):
 def stored_run(stored_release, tmp_path):
     """Copies one of the finished runs in tests/stored, which is quicker than training one."""
     return lambda to="run", name="q": shutil.copytree(stored_release / "runs" / name, tmp_path / to)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """The model classes and presets that a test adds are gone after it."""
+    from tf_dt.models import registry
+
+    monkeypatch.setattr(registry, "_FAMILIES", dict(registry.families()))
+    monkeypatch.setattr(registry, "_PRESETS", dict(registry.presets()))

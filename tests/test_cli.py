@@ -106,9 +106,8 @@ def test_options_and_assignments_combine():
 
 
 OWN_MODEL = """
-import keras, tf_dt
+import tf_dt
 
-@keras.saving.register_keras_serializable("mine")
 class Mine(tf_dt.QModel):
     pass
 """
@@ -121,7 +120,7 @@ def test_a_users_class_is_evaluated_under_jax_once_its_module_is_imported(
     """Under JAX a second process builds the policy, and must import the module too."""
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(OWN_MODEL)
-    rewrite(stored_run() / "model.keras", lambda x: x | named("mine", "Mine", "mine>Mine"))
+    rewrite(stored_run() / "model.keras", lambda x: x | named("mine", "Mine", "Custom>Mine"))
     with pytest.raises(cli.InputError, match="'Mine' of the module 'mine'"):
         invoke("evaluate", "run")
     monkeypatch.setenv("KERAS_BACKEND", "jax")

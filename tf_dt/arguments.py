@@ -5,7 +5,6 @@ from typing import Any
 from typer.core import TyperCommand
 
 from tf_dt.errors import InputError
-from tf_dt.runs.differences import dotted
 
 TAKE_MANY = ("--data", "--online")
 
@@ -31,7 +30,7 @@ class Command(TyperCommand):
 
 def settings_from(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     """The settings from `--set`, and from the named options that are not None."""
-    from tf_dt.settings import merge, parse_assignment
+    from tf_dt.settings import dotted, merge, parse_assignment
 
     layers = [parse_assignment(assignment) for assignment in assignments or []]
     for key, value in dotted(options).items():

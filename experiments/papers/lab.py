@@ -18,8 +18,8 @@ import recordings
 
 import tf_dt
 from tf_dt.policies.model_file import load_model
-from tf_dt.runs.differences import dotted
 from tf_dt.runtime import storage
+from tf_dt.settings import dotted
 
 SCALES = Path(__file__).parent / "scales"
 

@@ -2,19 +2,21 @@ import importlib
 
 import joblib
 import pytest
-from tf_dt.models.fitting import Fitting
 
 from tests.builders import tiny_sizes
+from tf_dt.models.base import WindowModel
 from tf_dt.settings import merge
 
 
 @pytest.fixture(scope="module")
 def shrunk():
-    """Whatever is asked for, models are tiny, and training and play last a few steps."""
+    """Whatever is asked for, models are tiny, and training and rollouts last a few steps."""
 
     def wrap(target, wrapper):
         module, name = target.rsplit(".", 1)
-        owner = Fitting if module == "Fitting" else importlib.import_module(f"tf_dt.{module}")
+        owner = (
+            WindowModel if module == "WindowModel" else importlib.import_module(f"tf_dt.{module}")
+        )
         original = getattr(owner, name)
         patch.setattr(owner, name, lambda *args, **named: wrapper(original, *args, **named))
 
@@ -41,12 +43,14 @@ def shrunk():
 
     importlib.import_module("tf_dt.runs.train")
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config("sequential"):
-        wrap("models.presets.build_model", build_model)
-        wrap("runs.train.build_model", build_model)
+        wrap("models.registry.build_model", build_model)
         wrap("runs.train.make_plan", make_plan)
         wrap("evaluation.collect.read_toml", read_recipe)
         wrap("evaluation.collect.record", record)
-        wrap("Fitting.fit", fit)
-        wrap("Fitting.compile", lambda original, *a, **k: original(*a, **k | {"run_eagerly": True}))
+        wrap("WindowModel.fit", fit)
+        wrap(
+            "WindowModel.compile",
+            lambda original, *a, **k: original(*a, **k | {"run_eagerly": True}),
+        )
         patch.setattr("tf_dt.envs.atari.emulator.MAX_STEPS", 20)
         yield

@@ -59,7 +59,7 @@ def quickstart(shrunk, tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name_of)
-def test_a_pages_examples_run(page, quickstart, shared, tmp_path, monkeypatch):
+def test_a_pages_examples_run(page, quickstart, shared, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "datasets", "datasets")
     shutil.copytree(quickstart, "runs")

@@ -14,7 +14,7 @@ import tf_dt
 from tests.batches import batches
 from tests.builders import random_episodes
 from tests.manual.pages import ROOT, commands
-from tf_dt.models.presets import build_model
+from tf_dt.models.registry import build_model
 from tf_dt.runs.config import requested_settings
 from tf_dt.runs.folder import Run
 from tf_dt.runs.plan import make_plan

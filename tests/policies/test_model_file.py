@@ -1,6 +1,5 @@
 import sys
 
-import keras
 import numpy as np
 import pytest
 
@@ -37,13 +36,12 @@ def test_the_compile_config_is_ignored(stored_run):
     assert not load_model(run).compiled
 
 
-def test_a_users_class_loads_once_it_is_registered(stored_run):
+def test_a_users_class_loads_once_it_is_defined(stored_run, own_registry):
     file = stored_run() / "model.keras"
-    rewrite(file, lambda x: x | named(__name__, "LateQModel", "tests>LateQModel"))
+    rewrite(file, lambda x: x | named(__name__, "LateQModel", "Custom>LateQModel"))
     with pytest.raises(InputError, match=r"LateQModel.*--import"):
         load_model(file)
 
-    @keras.saving.register_keras_serializable("tests")
     class LateQModel(tf_dt.QModel):
         pass
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 
-import tf_dt
 from tf_dt.errors import InputError
 from tf_dt.models.base import WindowModel
+from tf_dt.models.registry import IMPORT_ADVICE, model_classes
 from tf_dt.runtime import storage
 
 MODEL = "model.keras"
@@ -48,22 +48,21 @@ def load_model(path: str | PathLike[str]) -> WindowModel:
 
 def _admitted_class(stored: dict[str, Any]) -> type[WindowModel]:
     """The model's class, once it and every object inside it are known to this process."""
-    name, module = stored["class_name"], stored["module"]
-    if stored["registered_name"] == f"tf_dt>{name}" and name in tf_dt.__all__:
-        getattr(tf_dt, name)  # Our own classes register on first use.
-    registered = keras.saving.get_custom_objects()
-    # A class that was registered only after it was saved is stored without its registered name.
-    found = registered.get(stored["registered_name"]) or next(
-        (x for x in registered.values() if (x.__module__, x.__name__) == (module, name)), None
+    name, models = stored["class_name"], model_classes()
+    # A class that had another registered name when it was saved is found by its module.
+    found = models.get(stored["registered_name"]) or next(
+        (x for x in models.values() if (x.__module__, x.__name__) == (stored["module"], name)), None
     )
-    if found is None:
-        raise _not_registered(stored)
-    if not (isinstance(found, type) and issubclass(found, WindowModel) and found.__name__ == name):
-        raise InputError(f"It holds a {name}, which is not a model of tf_dt.")
+    if found is None or found.__name__ != name:
+        raise InputError(f"Its model is of {_class_in(stored)}, which is unknown. {IMPORT_ADVICE}")
+    registered = keras.saving.get_custom_objects()
     for inner in _objects([stored["config"], stored.get("build_config")]):
         kind = registered.get(inner.get("registered_name", ""))
         if not (isinstance(kind, type) and kind.__name__ == inner["class_name"]):
-            raise _not_registered(inner)
+            raise InputError(
+                f"Its config holds {_class_in(inner)}, which is not registered with "
+                f"`keras.saving.register_keras_serializable`. {IMPORT_ADVICE}"
+            )
     return found
 
 
@@ -77,10 +76,5 @@ def _objects(value: Any) -> Iterator[dict[str, Any]]:
         yield from _objects(each)
 
 
-def _not_registered(stored: dict[str, Any]) -> InputError:
-    return InputError(
-        f"It needs the class {stored['class_name']!r} of the module {stored.get('module')!r}, "
-        "which is not registered with Keras here. If you trust that code, mark the class with "
-        "`@keras.saving.register_keras_serializable()` and import its module first: "
-        "`tf-dt --import MODULE ...` on the command line."
-    )
+def _class_in(stored: dict[str, Any]) -> str:
+    return f"the class {stored['class_name']!r} of the module {stored.get('module')!r}"

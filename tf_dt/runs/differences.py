@@ -1,16 +1,9 @@
-"""Nested settings as flat tables, and the keys in which such tables differ."""
+"""Several tables of settings side by side, and the keys in which they differ."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-
-def dotted(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"a": {"b": 3}}` as `{"a.b": 3}`. An empty table is a value."""
-    flat: dict[str, Any] = {}
-    for key, value in tables.items():
-        is_table = isinstance(value, Mapping) and value
-        flat |= dotted(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
-    return flat
+from tf_dt.settings import dotted
 
 
 def side_by_side(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

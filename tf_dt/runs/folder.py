@@ -1,7 +1,6 @@
 """The run folder: what is in it, who may write to it, and what is done with a finished one."""
 
 import contextlib
-import importlib.util
 import json
 import logging
 import os
@@ -21,11 +20,12 @@ from tf_dt.errors import InputError, check_version
 from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
+from tf_dt.models.registry import DEFAULT_FAMILY, families
 from tf_dt.policies.export import CARD, export, export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
 from tf_dt.runs import evaluations
-from tf_dt.runs.config import RunConfig
+from tf_dt.runs.config import RunConfig, migrate
 from tf_dt.runs.curves import drop_events_after
 from tf_dt.runs.differences import differences
 from tf_dt.runs.lock import locked
@@ -47,12 +47,6 @@ FREE_ON_RESUME = {
 RESULTS = (MODEL, "policy", evaluations.MAIN, evaluations.FOLDER)
 
 log = logging.getLogger(__name__)
-
-# TEMPORARY: until lead's `migrate` and arrays' `fingerprint_v1` have landed.
-migrate = getattr(importlib.import_module("tf_dt.runs.config"), "migrate", lambda x, _: x)
-
-
-# END TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -89,9 +83,7 @@ class Run:
         """Starts the run or, if its settings and data are unchanged, continues it. Alone."""
         with locked(self.folder), noticing_full_disk(self.folder):
             self.refuse_overwriting()
-            wanted = _as_stored(
-                config, "" if config.online else getattr(episodes, "fingerprint", episodes)
-            )
+            wanted = _as_stored(config, "" if config.online else episodes.fingerprint)
             if changes := self._changes(wanted, episodes):
                 if list_checkpoints(self / "checkpoints"):
                     raise InputError(
@@ -126,7 +118,10 @@ class Run:
             expected, found = stored.pop("checksum", None), _checksum(stored)
             version, fingerprint = stored.pop("format_version"), stored.pop("data_fingerprint")
             check_version(path, version, FORMAT_VERSION)
-            settings = migrate(stored, version)
+            # Only an algorithm can check its own settings, and a user's may not be imported.
+            if stored["model"].get("family", DEFAULT_FAMILY) in families():
+                config = RunConfig.parse(migrate(stored, version), origin=path)
+                stored = config.model_dump(mode="json")
         except InputError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -135,13 +130,7 @@ class Run:
             ) from error
         if expected not in (None, found):
             log.warning("%s was edited or damaged after the run wrote it.", path)
-        try:
-            settings = RunConfig.parse(settings, origin=path).model_dump(mode="json")
-        except InputError as error:
-            # Only an algorithm can check its own table, and a user's may not be imported.
-            if not str(error).startswith(f"{path}: model"):
-                raise
-        return {"format_version": version, **settings, "data_fingerprint": fingerprint}
+        return {"format_version": version, **stored, "data_fingerprint": fingerprint}
 
     def finish(self, model: WindowModel, chief: bool) -> None:
         if not chief:  # Saving reads the metrics of all workers, so each must take part.

@@ -13,11 +13,11 @@ from tf_dt.evaluation.scores import Scores
 from tf_dt.evaluation.video import save_gif
 from tf_dt.policies.export import load_policy
 from tf_dt.runs.curves import Curve, read_curves
-from tf_dt.runs.differences import dotted
 from tf_dt.runs.evaluations import main_evaluation, read_evaluations
 from tf_dt.runs.folder import Run
 from tf_dt.runs.reports.privacy import run_names, without_folders
 from tf_dt.runtime import storage
+from tf_dt.settings import dotted
 
 GIF_STEPS = 300
 
@@ -57,7 +57,7 @@ class Record:
         if not self.run.is_finished:
             return None
         model = self.run.load_model()
-        if not (model.encoders()[0].image_keys and any(t.environment for t in model.data.tasks)):
+        if not (model.reads_images and any(t.environment for t in model.data.tasks)):
             return None
         with tempfile.TemporaryDirectory() as folder:
             save_gif(load_policy(self.run.folder), f"{folder}/play.gif", max_steps=GIF_STEPS)
