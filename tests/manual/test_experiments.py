@@ -133,7 +133,7 @@ def test_paper_scale_configs_are_valid_and_single_games_get_five_passes(paper_pl
 def test_every_paper_scale_model_takes_a_step(paper_plans):
     models = {(x.config.model.model_dump_json(), repr(x.episodes.spec)): x for _, x in paper_plans}
     assert len(models) > 30
-    for config, episodes, _ in models.values():
+    for config, episodes, *_ in models.values():
         model = build_model(config.model, episodes)
         window = next(batches(episodes, model.window_spec, 2))
         if sum(np.prod(weight.shape) for weight in model.trainable_weights) > MOST_TO_STEP:
