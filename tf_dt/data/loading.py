@@ -62,7 +62,9 @@ def load_episodes(
 def label_of(shard: Shard) -> str:
     """What to call a shard's episodes: its file's name, without a number at the end."""
     # Minari's files have the same names in every data set, and lie in its folder `data`.
-    if minari := re.search(r"([^/]+)/data(/main_data\.hdf5)?( \(episodes from \d+\))?$", shard.name):
+    if minari := re.search(
+        r"([^/]+)/data(/main_data\.hdf5)?( \(episodes from \d+\))?$", shard.name
+    ):
         return minari[1]
     name = Path(shard.files[0]).stem if shard.files else shard.name.removesuffix(" in memory")
     return re.sub(r"(^|[-_])\d+(-of-\d+)?$", "", name) or "episodes"

@@ -101,7 +101,9 @@ class _Measurement:
         if has_final.any():
             for rows in observation_items(self._block.final).values():
                 if rows.dtype != np.uint8:
-                    usable[has_final] &= (np.abs(rows.reshape(len(rows), -1)) <= _FLOAT32_MAX).all(1)
+                    usable[has_final] &= (np.abs(rows.reshape(len(rows), -1)) <= _FLOAT32_MAX).all(
+                        1
+                    )
         reason = "final observations that are NaN or infinite, left out"
         self.index.suspicious += Counter({reason: int((has_final & ~usable).sum())})
         return usable

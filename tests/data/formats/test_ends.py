@@ -130,7 +130,14 @@ def alternating(arrays, environments):
     return {key: array[order] for key, array in arrays.items()}
 
 
-@pytest.mark.parametrize("ids", [{"env_id": np.arange(24) // 12}, {"episode": np.arange(24) // 6}, {"episode_id": np.repeat([b"a", b"b", b"c", b"d"], 6)}])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        {"env_id": np.arange(24) // 12},
+        {"episode": np.arange(24) // 6},
+        {"episode_id": np.repeat([b"a", b"b", b"c", b"d"], 6)},
+    ],
+)
 def test_interleaved_rows_are_regrouped_by_their_ids(read, save_hdf5, ids):
     result = read(save_hdf5("log.h5", alternating(log(**ids), 2)))
     found, expected = ({e.observation.tobytes() for e in x.episodes} for x in (result, read(log())))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data import limits
-from tf_dt.data.formats import assembly, ends
+from tf_dt.data.formats import assembly, end_marks
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.errors import unknown
 from tf_dt.ops.canonical import flatten, is_numeric
@@ -21,8 +21,8 @@ _SPELLINGS = {
     "rewards": ("reward", "rews"),
     "next_observations": ("next_observation", "next_obs", "next_states"),
 }
-FLAG_KEYS = frozenset(key for keys in ends.FLAGS.values() for key in keys)
-_HINT_KEYS = frozenset(key for keys in ends.HINTS.values() for key in keys)
+FLAG_KEYS = frozenset(key for keys in end_marks.FLAGS.values() for key in keys)
+_HINT_KEYS = frozenset(key for keys in end_marks.HINTS.values() for key in keys)
 
 
 @dataclass(frozen=True)

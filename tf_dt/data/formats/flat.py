@@ -13,7 +13,7 @@ import numpy as np
 
 from tf_dt.data import limits
 from tf_dt.data.blocks import BLOCK_BYTES
-from tf_dt.data.formats import assembly, columns, ends, locomotion, order
+from tf_dt.data.formats import assembly, columns, end_marks, ends, locomotion, order
 from tf_dt.data.formats.columns import Table
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import Block, Finding, Item, Unused
@@ -47,7 +47,7 @@ def lay_out(table: Table, name: str) -> Layout:
     if (rearranged := order.regrouping(table.marks, rows)) is not None:
         limits.LOADED_BYTES.check(rows * _row_bytes(table))
         table = table.in_order(rearranged)
-    marks = ends.Marks(table.marks, rows)
+    marks = end_marks.Marks(table.marks, rows)
     if not marks.used:
         raise missing_key("terminals", {*table.arrays(), *table.unread})
     limit = locomotion.TIME_LIMIT if task.environment else None
@@ -55,7 +55,7 @@ def lay_out(table: Table, name: str) -> Layout:
     if len(changes := order.environment_ends(table.marks, rows)):
         stops = np.union1d(found.stops, np.flatnonzero(changes) + 1)
         found = replace(found, stops=stops, terminal=marks.terminal[stops - 1])
-        marks.used.update(ends.HINTS["environment"])
+        marks.used.update(end_marks.HINTS["environment"])
     else:
         found.findings.append(order.resumed_episodes(table.marks, marks.flagged))
     longest = int((found.stops - found.starts).max(initial=0))
@@ -71,7 +71,8 @@ def split(table: Table, layout: Layout, rows: range) -> Iterator[Item]:
         table = table.in_order(layout.rearranged)
         yield Finding("files with interleaved rows, regrouped by their ids", 1, False)
     if rows.start == 0:
-        yield from (layout.unused, *layout.ends.findings)
+        yield layout.unused
+        yield from layout.ends.findings
     stops = layout.ends.stops
     first, last = (np.searchsorted(stops, row) + 1 if row else 0 for row in (rows.start, rows.stop))
     last = min(last, len(stops))

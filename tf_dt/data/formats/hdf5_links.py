@@ -32,7 +32,9 @@ def checked_files(path: Path) -> tuple[Path, ...]:
             target = source if name == "." else source.parent / name
             real = target.resolve()
             if not any(map(real.is_relative_to, folders)):
-                raise InputError(f"refused '{key}', which reads {name} outside its folder. {_ADVICE}")
+                raise InputError(
+                    f"refused '{key}', which reads {name} outside its folder. {_ADVICE}"
+                )
             if not target.is_file():  # HDF5 would look elsewhere, or fill in zeros.
                 raise InputError(f"'{key}' is stored in {name}, which does not exist.")
             with h5py.File(target) as other:

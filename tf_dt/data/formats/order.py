@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_dt.data.formats import ends
+from tf_dt.data.formats import end_marks
 from tf_dt.data.source import Finding
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import is_numeric
@@ -53,7 +53,7 @@ def regrouping(marks: Mapping[str, Any], rows: int) -> np.ndarray | None:
     ids = _numbered(marks, "id", rows)
     if np.all(np.diff(ids) >= 0):
         return None
-    flagged, order = ends.Marks(marks, rows).flagged, np.argsort(ids, kind="stable")
+    flagged, order = end_marks.Marks(marks, rows).flagged, np.argsort(ids, kind="stable")
     if np.count_nonzero((np.diff(ids) != 0) & ~flagged[:-1]) <= rows / 4:
         return None
     early = np.count_nonzero(flagged[order][:-1] & (np.diff(ids[order]) == 0))
@@ -79,7 +79,7 @@ def resumed_episodes(marks: Mapping[str, Any], flagged: np.ndarray) -> Finding:
 
 def _numbered(marks: Mapping[str, Any], role: str, rows: int) -> np.ndarray:
     """For each row, the first row with its id of that role. Empty without such ids."""
-    for key in filter(marks.__contains__, ends.HINTS[role]):
+    for key in filter(marks.__contains__, end_marks.HINTS[role]):
         values = np.asarray(marks[key]).ravel()
         if len(values) == rows > 1 and (is_numeric(values) or isinstance(values[0], str | bytes)):
             _, first, inverse = np.unique(values, return_index=True, return_inverse=True)

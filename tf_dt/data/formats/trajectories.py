@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_dt.data import limits
 from tf_dt.data.blocks import in_batches
-from tf_dt.data.formats import assembly, columns, ends, flat, locomotion
+from tf_dt.data.formats import assembly, columns, end_marks, ends, flat, locomotion
 from tf_dt.data.source import Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import flatten
@@ -53,7 +53,7 @@ def _read_alike(
 ) -> Iterator[Item]:
     """Dicts with the same keys are joined and read as one table, as each alone would be slow."""
     found = columns.find_keys(keys, extras)
-    marks = {*columns.FLAG_KEYS, *ends.HINTS["continues"]}.intersection(keys)
+    marks = {*columns.FLAG_KEYS, *end_marks.HINTS["continues"]}.intersection(keys)
     needed = columns.keys_of(found) | marks | {*extras}
     yield Unused(tuple(sorted({*keys} - needed)))
     loaded = ({key: np.asarray(each[key]) for key in needed} for each in trajectories)
@@ -98,12 +98,12 @@ def _read_joined(
             arrays[key] = np.concatenate([part[:-1] for part in parts])
             upcoming = "next_observations" + "".join(key.partition("/")[1:])
             arrays[upcoming] = np.concatenate([part[1:] for part in parts])
-        elif len(first[key]) != lengths[0] and key not in ends.HINTS["continues"]:
+        elif len(first[key]) != lengths[0] and key not in end_marks.HINTS["continues"]:
             raise assembly.unequal_lengths({k: len(x) for k, x in first.items() if x.ndim})
         else:
             arrays.setdefault(key, np.concatenate(parts))
     table = columns.read_table(arrays, extras)
-    marks = ends.Marks({**table.marks, "episode_lengths": lengths}, len(table))
+    marks = end_marks.Marks({**table.marks, "episode_lengths": lengths}, len(table))
     task = locomotion.task_of_file(name, table.observations, table.actions)
     terminal = marks.terminal[lasts]
     yield Unused(tuple(sorted(table.unread - marks.used)))
