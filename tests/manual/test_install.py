@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 USE = """
 import pathlib, sys
 
-sys.modules.update(minari=None, rlds=None, jax=None)  # A user's install has none of these.
+sys.modules.update(minari=None, rlds=None)  # A user's install has neither.
 import tf_dt.cli
 from tf_dt.runs import quickstart
 
@@ -46,7 +46,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.release)])
-def test_it_collects_trains_exports_and_evaluates(way, source, tmp_path):
+def test_it_collects_trains_evaluates_and_reports(way, source, tmp_path):
     site = tmp_path / "site"
     if way == "wheel":
         pip("wheel", source, "--wheel-dir", tmp_path)

@@ -263,6 +263,13 @@ def test_tf_data_set_of_nested_steps(read, robot, monkeypatch):
         assert result.unused == read(robot).unused
 
 
+def test_a_tf_data_sets_field_of_varying_shape_is_listed(read):
+    steps = tf.data.Dataset.from_tensor_slices(simple([1, 1, 0])["steps"])
+    steps = steps.map(lambda step: step | {"contacts": tf.range(step["action"])})
+    result = read(tf.data.Dataset.from_tensors({"steps": steps}))
+    assert (result.ends, result.unused) == ([(2, True)], {"contacts"})
+
+
 def test_tf_data_set_of_batched_steps(read):
     dataset = tf.data.Dataset.from_tensors(EPISODES[0])
     assert read(dataset).ends == ENDS[:1]

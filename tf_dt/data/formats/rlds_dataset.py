@@ -48,26 +48,40 @@ def _episodes(
 ) -> Iterator[tuple[Parser, Batch]]:
     """Shapes come from the episodes themselves, since a data set need not declare them."""
     for number, episode in enumerate(tfrecords.without_prefetch(dataset)):
-        steps = _all_steps(episode["steps"])
+        steps = _all_steps(episode["steps"], extras)
         if not steps:
             continue
         others = flatten({key: x for key, x in episode.items() if key != "steps"})
         whole = {key: x[None] if isinstance(x, tf.Tensor) else None for key, x in others.items()}
         described = _features(steps, "steps/"), _features(whole, "")
         parser = Parser.of(*described, observation_keys, extras)
-        stored = {f"steps/{key}": x for key, x in steps.items()} | whole
+        stored: dict[str, Any] = {f"steps/{key}": x for key, x in steps.items()} | whole
         columns = {name: x.numpy() for name, x in parser.assemble(stored).items()}
         features = parser.steps + parser.episode
         edges = {name: np.array([0, len(stored[feature.key])]) for name, feature in features}
         yield parser, parser.batch(columns, edges, number)
 
 
-def _all_steps(steps: Any) -> dict[str, Any]:
-    """Each field's `[rows, ...]`. Empty if a nested data set has no steps."""
+def _all_steps(steps: Any, extras: Sequence[str]) -> dict[str, Any]:
+    """Each field's `[rows, ...]`, or None for one that may vary in shape and is not needed.
+
+    It is empty if a nested data set has no steps.
+    """
     if not isinstance(steps, tf.data.Dataset):
         return flatten(steps)
+    needed = ("observation", "action", "reward", "is_last", "is_terminal", *extras)
+    varying = {
+        key: None
+        for key, spec in flatten(steps.element_spec).items()
+        if not key.startswith(needed)
+        and not (isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined())
+    }
+    if varying:
+        steps = steps.map(lambda step: {k: x for k, x in flatten(step).items() if k not in varying})
     batches = [flatten(batch) for batch in steps.batch(_STEPS_IN_A_BATCH)]
-    return {key: tf.concat([batch[key] for batch in batches], 0) for key in next(iter(batches), ())}
+    if not batches:
+        return {}
+    return {key: tf.concat([batch[key] for batch in batches], 0) for key in batches[0]} | varying
 
 
 def _features(columns: Mapping[str, Any], prefix: str) -> Features:

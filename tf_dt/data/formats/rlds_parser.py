@@ -108,7 +108,7 @@ class Parser:
             steps[f"extras/{name}"] = numeric[name]
         for feature in steps.values():
             limits.STEP_VALUES.check(math.prod(max(size, 1) for size in feature.shape))
-        kept = {name: feature for name in _EPISODE_FIELDS if (feature := episode.get(name))}
+        kept = {name: field for name in _EPISODE_FIELDS if (field := episode.get(name))}
         used = {*steps, *extras, *_IMPLIED, *(["discount"] if TASK in kept else [])}
         unused = [name for name in step if name not in used]
         unused += [name for name in episode if name not in kept]
