@@ -12,6 +12,7 @@ import numpy as np
 from tf_dt.data import selection
 from tf_dt.data.description import data_spec, fingerprint
 from tf_dt.data.index import ENTRY, Index, join, renumbered
+from tf_dt.data.reading import read_entries
 from tf_dt.data.source import Episode, Shard
 from tf_dt.envs.atari import games
 from tf_dt.errors import InputError, unknown
@@ -65,17 +66,9 @@ class Episodes:
     def __iter__(self) -> Iterator[Episode]:
         """Reads the episodes, in the order of `table`."""
         for part in self.by_shard():
-            shard = self.shards[part.table["shard"][0]]
-            stored = enumerate(item for item in shard.read() if isinstance(item, Episode))
-            columns = (part.table[key].tolist() for key in ("position", "task", "steps"))
-            for position, task, steps, total in zip(*columns, part.returns().tolist(), strict=True):
-                episode = next((item for at, item in stored if at == position), None)
-                if episode is None or not _matches(episode, steps, total):
-                    raise InputError(
-                        f"{shard.name} changed since it was indexed. A source must give the same "
-                        "episodes in the same order each time: load it again, without shuffling."
-                    )
-                yield _as_task(episode, self.index.tasks[task])
+            yield from read_entries(
+                self.shards[part.table["shard"][0]], part.table, self.index.tasks
+            )
 
     @property
     def steps(self) -> int:
@@ -281,21 +274,3 @@ def mix(parts: Sequence[Episodes], weights: Sequence[float] | None = None) -> Ep
         table = selection.with_shares(table, owner, shares)
     shards = tuple(shard for part in parts for shard in part.shards)
     return Episodes(shards, index, table, tuple(name for part in parts for name in part.pooled))
-
-
-def _matches(episode: Episode, steps: int, episode_return: float) -> bool:
-    total = float(episode.reward.sum(dtype=np.float64))
-    if len(episode) != steps:
-        return False
-    if total == episode_return or not np.isfinite(total):
-        return True
-    return abs(total - episode_return) <= 1e-6 * np.abs(episode.reward).sum(dtype=np.float64)
-
-
-def _as_task(episode: Episode, task: Task) -> Episode:
-    reward = episode.reward
-    if task.delayed_rewards and not episode.task.delayed_rewards:
-        reward = np.zeros_like(episode.reward)
-        reward[-1] = episode.reward.sum(dtype=np.float64)
-    parts = episode.observation, episode.action, reward, episode.terminal
-    return Episode(*parts, task, episode.extras, episode.record)

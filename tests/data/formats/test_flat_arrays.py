@@ -91,6 +91,8 @@ def test_shuffled_transitions_are_refused(read, arrays):
         ({"rewards": np.ones(13)}, "unequal lengths.*rewards has 13"),
         ({"rewards": np.ones((14, 2))}, "one number a step"),
         ({"actions": np.ones((14, 2), int)}, "2 integers"),
+        ({"timeouts": np.full(14, np.nan)}, "timeouts hold NaN"),
+        ({"next_observations": np.ones((14, 2))}, r"next observations are \[2\]"),
         ({"actions": None}, "'actions' is missing"),
         ({"terminals": None, "timeouts": None}, "'terminals' is missing"),
     ],

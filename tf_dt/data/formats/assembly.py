@@ -103,6 +103,8 @@ def per_step(name: str, values: Any, dtype: Any = np.float32) -> np.ndarray:
         raise InputError(
             f"{name} are {array.dtype}{list(array.shape)}, but should be one number a step."
         )
+    if dtype is bool and array.dtype.kind == "f" and np.isnan(array).any():
+        raise InputError(f"{name} hold NaN, but should be 0 or 1 on each step.")
     return array.reshape(len(array)).astype(dtype, copy=False)
 
 

@@ -107,7 +107,7 @@ def _last_rows(role: str, values: np.ndarray, rows: int) -> np.ndarray | None:
         return None
     values, per_step = values.ravel(), len(values) == rows
     is_text = isinstance(values[0], str | bytes)
-    if not is_text and (values.dtype.kind not in "biuf" or np.any(values % 1.0)):
+    if not is_text and (values.dtype.kind not in "biuf" or not _are_whole(values)):
         return None
     if role == "id":
         changes = np.append(values[1:] != values[:-1], True)
@@ -130,3 +130,9 @@ def _last_rows(role: str, values: np.ndarray, rows: int) -> np.ndarray | None:
     if stops[-1] != rows or np.any(np.diff(stops, prepend=0) <= 0):
         return None
     return np.bincount(stops - 1, minlength=rows) > 0
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(
+        np.all(np.isfinite(values) & (values == values.round()))
+    )

@@ -20,6 +20,11 @@ def follows(seen: Any, upcoming: Any) -> np.ndarray:
     """For each row of `seen` but the first: is it what `upcoming` announced a row earlier?"""
 
     def agree(part: np.ndarray, after: np.ndarray) -> np.ndarray:
+        if not is_numeric(part):  # Text is left out, and may change as it likes.
+            return np.ones(len(part) - 1, bool)
+        if part.shape[1:] != after.shape[1:]:
+            shapes = f"{list(after.shape[1:])}, but the observations are {list(part.shape[1:])}"
+            raise InputError(f"the next observations are {shapes}.")
         now, announced = part[1:], after[: len(part) - 1]
         same = now == announced
         if part.dtype.kind == after.dtype.kind == "f" and not same.all():

@@ -90,6 +90,8 @@ def _read_joined(
     arrays = {}
     for key in first:
         parts = [each[key] for each in batch]
+        if first[key].ndim == 0 and key in columns.keys_of(found):
+            raise InputError(f"'{key}' is one value, but should have a row for each step.")
         if first[key].ndim == 0:  # One value for the whole trajectory.
             arrays[key] = np.repeat(parts, lengths)
             if key in columns.FLAG_KEYS:
