@@ -104,7 +104,7 @@ def paper_plans(lab, tmp_path):
         if job.init:
             start = tmp_path / lab.slug(job.init.method)
             start.mkdir(exist_ok=True)
-            with Run.at(start).claim(plan_of(job.init).config, ""):
+            with Run.at(start).claim(*plan_of(job.init)[:2]):
                 settings["init"] = str(start)
         key = repr(settings)
         if key not in plans:
