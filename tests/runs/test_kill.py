@@ -16,6 +16,7 @@ from tests.processes import (
     wait_for,
     worker_environments,
 )
+from tf_dt.data import service
 from tf_dt.runs.folder import Run
 
 CONFIG = """
@@ -25,6 +26,7 @@ model = { width = 8, layers = 1, context = 3, precision = "float32" }
 training = { steps = 600, batch_size = 8, checkpoint_every = 10, validation_batches = 1 }
 """
 IN_MEMORY = ["--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
+QUICKLY = ["--set", "optimizer.learning_rate=0.01"]
 JAX = {"KERAS_BACKEND": "jax"}
 
 
@@ -71,6 +73,17 @@ def assert_same_weights(run, other, **tolerance):
         np.testing.assert_allclose(ours, theirs, rtol=0, **tolerance)
 
 
+def assert_learned(config, run):
+    assert Run.at(run).is_finished
+    model = Run.at(run).load_model()
+    window = next(
+        iter(tf_dt.load_episodes(config.parent / "data.npz").windows(model.window_spec, 256))
+    )
+    valid, actions = window["valid"].numpy(), window["action"].numpy()
+    errors = (model(window)["action"].numpy() - actions)[valid]
+    assert np.mean(errors**2) < 0.1 * actions[valid].var()
+
+
 def assert_both_stop(workers, run):
     workers[1].terminate()
     assert_all_end(workers, 128 + signal.SIGTERM)
@@ -104,7 +117,7 @@ def test_kills_and_polite_stops(config, tmp_path, stops, kills):
         assert f"saved at step {newest(run):,}." in process.log.read_text()
 
     def being_saved():
-        return set(run.glob("checkpoints/.*.partial-*"))
+        return set(run.glob("checkpoints/.*.partial-*/new"))
 
     torn = 0
     for kill in range(kills - 2):
@@ -116,7 +129,7 @@ def test_kills_and_polite_stops(config, tmp_path, stops, kills):
                 wait_for(lambda old=being_saved(): being_saved() - old, process)  # noqa: B008
         torn += bool(being_saved())
     assert torn >= kills / 7, "Too few kills landed inside a save."
-    for being_written in (".model.keras.partial-*", ".policy.partial-*"):
+    for being_written in (".model.keras.partial-*/new", ".policy.partial-*/new"):
         with start() as process:
             wait_for(lambda name=being_written: any(run.glob(name)), process)
         assert not Run.at(run).is_finished
@@ -180,20 +193,27 @@ def test_two_workers_on_a_service_outlive_an_input_worker_and_learn(config, tmp_
 
     serving("first", "--port", port)
     doomed = serving("second", "--join", f"127.0.0.1:{port}")
-    options = ["--set", f"data.service=127.0.0.1:{port}", "--set", "optimizer.learning_rate=0.01"]
+    options = ["--set", f"data.service=127.0.0.1:{port}", *QUICKLY]
     workers = [stack.enter_context(worker(config, run, cluster, n, *options)) for n in range(2)]
     wait_for(lambda: newest(run) >= 100, workers[0])
     doomed.kill()
     assert newest(run) < 400
     assert_all_end(workers)
-    assert Run.at(run).is_finished
-    model = Run.at(run).load_model()
-    window = next(
-        iter(tf_dt.load_episodes(config.parent / "data.npz").windows(model.window_spec, 256))
-    )
-    valid, actions = window["valid"].numpy(), window["action"].numpy()
-    errors = (model(window)["action"].numpy() - actions)[valid]
-    assert np.mean(errors**2) < 0.1 * actions[valid].var()
+    assert_learned(config, run)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("served", [False, True], ids=["by_its_hosts", "by_a_service"])
+def test_a_pod_streams_learns_and_exports(config, tmp_path, stack, served):
+    run, hosts = tmp_path / "run", ",".join(f"127.0.0.1:{free_port()}" for _ in range(2))
+    stack.enter_context(running(tmp_path / "hosts", "tests.training.pod", hosts))
+    options = ["--tpu", hosts, "--open-port", "--steps", 200, *QUICKLY]
+    if served:
+        stack.enter_context(service.running(port := free_port(), open_port=True))
+        options += ["--set", f"data.service=127.0.0.1:{port}"]
+    command = "tests.training.pod", "train", config, "--out", run, *options
+    assert_ends(stack.enter_context(running(tmp_path / "log", *command)))
+    assert_learned(config, run)
 
 
 @pytest.mark.slow

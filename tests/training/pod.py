@@ -1,5 +1,6 @@
 """A stand-in for a TPU pod: `python -m ... HOST:PORT,HOST:PORT` serves its hosts, which have CPUs.
 
+`python -m ... train ...` is `tf-dt train` for such a pod.
 Only what needs a real TPU is replaced. The connection and the remote execution are TensorFlow's.
 """
 
@@ -34,6 +35,11 @@ def stand_in_for_tpus():
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "train":
+        from tf_dt import cli
+
+        stand_in_for_tpus()
+        cli.main()
     hosts = cluster(sys.argv[1])
     servers = [tf.distribute.Server(hosts, "worker", n) for n in hosts.task_indices("worker")]
     servers[0].join()

@@ -92,6 +92,7 @@ if __name__ == "__main__":
         pod.stand_in_for_tpus()
     strategy = tf_dt.get_strategy(kind, tpu=os.environ.get("POD"), open_port=True)
     results = {"devices": describe_devices(strategy)}
+    results["unseeded"] = keras.initializers.GlorotUniform()((2, 2))
     for case in cases:
         results |= train(case, strategy)[1]
     np.savez(out, **results)

@@ -85,6 +85,7 @@ def test_two_jax_devices(tmp_path, cases):
 def test_two_jax_processes(tmp_path, cases):
     cluster = [JAX | worker for worker in worker_environments()]
     check(tmp_path, "auto", "2 CPUs on 2 workers", cases, cluster)
+    np.testing.assert_array_equal(*(np.load(tmp_path / f"{n}.npz")["unseeded"] for n in range(2)))
 
 
 @few_and_all(["cql", "cql+global+weighted"], ["dt", "multi_game_dt"])

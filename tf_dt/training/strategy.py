@@ -4,6 +4,8 @@ import contextlib
 import functools
 import json
 import os
+import random
+import zlib
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -171,6 +173,7 @@ def _spread_jax(kind: str, tpu: str | None) -> None:
         _join_jax_cluster()
     with _jax_not_preallocating():
         platform, count = jax.default_backend(), jax.device_count()
+    _agree_on_initial_weights()
     alone_on_a_cpu = (platform, count) == ("cpu", 1)
     if (kind in ("gpu", "tpu") and platform != kind) or (kind == "mirrored" and alone_on_a_cpu):
         raise InputError(f"The strategy '{kind}' cannot run: JAX sees only {jax.devices()}.")
@@ -200,6 +203,15 @@ def _join_jax_cluster() -> None:
         )
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"Cannot join the cluster in TF_CONFIG: {error!r}") from error
+
+
+def _agree_on_initial_weights() -> None:
+    """JAX trusts each process to make the same weights, which Keras seeds from `random`."""
+    seeds = from_each_worker(
+        tf.distribute.get_strategy(), zlib.crc32(repr(random.getstate()).encode())
+    )
+    if len(set(seeds)) > 1:
+        random.seed(int(seeds[0]))
 
 
 def _on_loopback(address: str) -> bool:
