@@ -55,12 +55,6 @@ class CropRotate(keras.layers.Layer):
         seed: For calls that are not given their random numbers.
     """
 
-    model_fields = AugmentSettings.model_fields  # TRANSITIONAL
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, _: Any, handler: Any) -> Any:  # TRANSITIONAL
-        return handler.generate_schema(AugmentSettings)
-
     def __init__(self, *, seed: int | None = None, name: str | None = None, **settings: Any):
         super().__init__(name=name, dtype="float32", autocast=False)
         self.settings, self.seed = _Geometry.parse(settings, origin="CropRotate"), seed

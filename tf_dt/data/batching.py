@@ -79,6 +79,9 @@ class Draws:
         # `AUTOTUNE` then stands for the cores of the machine that runs the graph.
         options = tf.data.Options()
         options.autotune.enabled = False
+        # Any rewriting of the graph makes a passing copy of all the data that it holds.
+        options.experimental_optimization.apply_default_optimizations = False
+        options.experimental_optimization.inject_prefetch = False
         endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
         return dataset.apply(endless).with_options(options)
 

@@ -1,8 +1,10 @@
 """Loads whole episodes into a pool, a few at a time, so that nothing is held twice."""
 
 import itertools
+import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,8 @@ from tf_dt.specs import ArraySpec, Tensor, Window, map_observation, observation_
 MOST_UNCOMPRESSED = 2**30
 """Bytes of decoded steps. Above this, compressing frames is worth its time."""
 
-BLOCK_BYTES = 2**22
-"""Of the decoded steps that are copied at once."""
+BLOCK_BYTES, SLABS = 2**23, 16
+"""Episodes are read in blocks of this many decoded bytes, whose frames are decoded in slabs."""
 
 
 def load_pool(
@@ -53,11 +55,15 @@ def load_pool(
         places, parts = _places(origins[block], observed[block]), {}
         by_episode = [observation_items(episode.observation) for episode in some]
         for key, flat in observation_items(rows["observation"]).items():
-            for at, slab in _slabs([each[key] for each in by_episode], observed[block], size):
-                values = form.vectors(key, slab) if flat.dtype == tf.float32 else slab
-                if flat.dtype == tf.string:
-                    values = [_compressed(frame) for frame in slab]
-                flat = _written(flat, places[at], values)
+            column, done = [each[key] for each in by_episode], 0
+            if flat.dtype == tf.float32:
+                slabs = _slabs(column, observed[block], size)
+                prepared = (form.vectors(key, np.concatenate(slab)) for slab in slabs)
+            else:
+                prepared = _frames(_slabs(column, observed[block], 1 + size // SLABS), compress)
+            for values in prepared:
+                flat = _written(flat, places[done : done + len(values)], values)
+                done += len(values)
             parts[key] = flat
         rows["observation"] = form.observation_of(parts)
     spans = np.stack([origins, steps, counts, tasks, np.zeros_like(steps), windows], axis=1)
@@ -102,18 +108,29 @@ def _places(origins: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return 1 + np.arange(counts.sum()) + np.repeat(origins - (np.cumsum(counts) - counts), counts)
 
 
-def _slabs(parts: Sequence[Any], counts: np.ndarray, size: int) -> Iterator[tuple[slice, Any]]:
-    """The first `counts` rows of `parts`, decoded about `size` at a time, and where those lie."""
-    pieces, start, stop = [], 0, 0
+def _slabs(parts: Sequence[Any], counts: np.ndarray, size: int) -> Iterator[list[Any]]:
+    """The first `counts` rows of `parts`, in lists of slices that have about `size` rows."""
+    slab, held = [], 0
     for part, count in zip(parts, counts.tolist(), strict=True):
         for at in range(0, count, size):
-            pieces.append(np.asarray(part[at : min(at + size, count)]))
-            stop += len(pieces[-1])
-            if stop - start >= size:
-                yield slice(start, stop), np.concatenate(pieces)
-                pieces, start = [], stop
-    if pieces:
-        yield slice(start, stop), np.concatenate(pieces)
+            slab.append(part[at : min(at + size, count)])
+            held += len(slab[-1])
+            if held >= size:
+                yield slab
+                slab, held = [], 0
+    if slab:
+        yield slab
+
+
+def _frames(slabs: Iterable[list[Any]], compress: bool) -> Iterator[Any]:
+    """The frames of each slab as a pool holds them. The codecs run on all cores."""
+
+    def prepared(slab: list[Any]) -> Any:
+        frames = np.concatenate([np.asarray(part) for part in slab])
+        return [_compressed(frame) for frame in frames] if compress else frames
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        yield from threads.map(prepared, slabs)
 
 
 def _written(flat: tf.Tensor, places: np.ndarray, values: Tensor) -> tf.Tensor:

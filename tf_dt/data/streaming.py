@@ -17,7 +17,7 @@ from tf_dt.data.lanes import Lanes
 from tf_dt.data.pool import ORIGIN, Pool
 from tf_dt.data.rows import IndexedEpisodes, RowFormat, graph_function
 from tf_dt.data.spans import Span, SpanReader
-from tf_dt.specs import Tensor, Window
+from tf_dt.specs import Tensor
 
 USES_OF_A_STEP = 4
 """How often, on average, a step is trained on before its pool is replaced."""
@@ -60,7 +60,7 @@ def streamed_chunks(
     def checked(label: Tensor, read: tuple[Any, ...]) -> tuple[Tensor, Span]:
         return label, reader.checked(*read)
 
-    def uses_of_pool(labels: Tensor, spans: Span) -> tf.data.Dataset:
+    def chunks_of_pool(labels: Tensor, spans: Span) -> tf.data.Dataset:
         pass_number, number = tf.unstack(labels[0])
         shift = np.outer(np.arange(size) * lanes.span_rows, np.arange(6) == ORIGIN)
         pool = Pool(
@@ -68,22 +68,19 @@ def streamed_chunks(
             spans["place"] + shift,
             tf.constant(np.cumsum(np.tile(lanes.stretches[:, 1], lanes.spans))),
         )
-        return tf.data.Dataset.zip(
-            (
-                tf.data.Dataset.from_tensors((pool, pass_number)).repeat(),
-                tf.data.Dataset.range(tf.maximum(number * chunks, first), (number + 1) * chunks),
-            )
-        )
+        numbers = tf.data.Dataset.range(tf.maximum(number * chunks, first), (number + 1) * chunks)
+        chunk = graph_function(lambda at: draws.chunk_of(pool, form, augment, pass_number, at))
+        # Drawn in here, the last chunk lets go of this pool before the one after next is begun.
+        return numbers.map(chunk, tf.data.AUTOTUNE, deterministic=True)
 
-    def chunk(source: tuple[Pool, Tensor], number: Tensor) -> Window:
-        return draws.chunk_of(source[0], form, augment, source[1], number)
-
+    options = tf.data.Options()
+    # Fused, they write each span straight into the next pool, while the present one is in use.
+    options.experimental_optimization.map_and_batch_fusion = True
     return (
         numbered(pass_numbers, first_pool // lanes.pools)
         .flat_map(graph_function(spans_of_round))
-        # tf.data fuses these two. It then writes each span straight into the next pool.
         .map(graph_function(checked), 2, deterministic=True)
         .batch(size, drop_remainder=True)
-        .flat_map(graph_function(uses_of_pool))
-        .map(graph_function(chunk), tf.data.AUTOTUNE, deterministic=True)
+        .flat_map(graph_function(chunks_of_pool))
+        .with_options(options)
     )

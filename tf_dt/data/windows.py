@@ -31,7 +31,6 @@ def window_dataset(
 ) -> tf.data.Dataset:
     """See `Episodes.windows`."""
     _check(episodes, spec, batch_size, seed, start, worker, workers)
-    augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
     form, share = RowFormat(episodes.spec, spec), batch_size // workers
     chunk = chunk_size(form, batch_size)
     with tf.device("CPU:0"):

@@ -41,7 +41,6 @@ class LocalReplay(Replay):
                 held += self._act(settings.copies)
                 bar.update(min(held, bar.total) - bar.n)
 
-        augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
         size = self.batch_size
         draws = Draws((self.seed,), size, range(size), model.steps_per_execution)
         return self._ring.windows(draws, augment, start)

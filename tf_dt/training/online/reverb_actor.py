@@ -16,8 +16,8 @@ from tf_dt.data.rows import RowFormat
 from tf_dt.data.source import Episode
 from tf_dt.envs.registry import refuse_imports
 from tf_dt.models.base import WindowModel
-from tf_dt.models.q import QModel
-from tf_dt.policies.policy import make_policy
+from tf_dt.models.registry import model_from_config
+from tf_dt.policies.policy import following
 from tf_dt.runtime import storage
 from tf_dt.training.online.experience import ExperienceLog
 from tf_dt.training.online.exploration import Actors, OnlineSettings
@@ -44,8 +44,9 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
     settings = OnlineSettings.parse(status["online"], origin=address)
     for name in settings.environments:
         refuse_imports(name, address)
-    policy = make_policy(QModel.from_config(status["model"]))
-    model, actors = policy.weights, Actors(policy, settings, np.random.default_rng(seed))
+    model = model_from_config(status["model"])
+    policy, catch_up = following(model)
+    actors = Actors(policy, settings, np.random.default_rng(seed))
     writer = client.trajectory_writer(num_keep_alive_refs=model.window_spec.length)
     experience = ExperienceLog(storage.location(out)) if out else None
     published = None
@@ -56,7 +57,8 @@ def act(address: str, seed: int | None = None, out: str | None = None) -> None:
         count = tables_of(client)[LEARNER].rate_limiter_info.insert_stats.completed
         if count != published:
             published, (status, weights) = count, _latest(client)
-            model.online.set_weights(weights)
+            model.set_weights(weights)
+            catch_up()
             actors.epsilon = settings.epsilon(status["updates"])
         return not status["finished"]
 

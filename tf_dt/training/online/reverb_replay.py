@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import optree
 import tensorflow as tf
 
@@ -79,7 +80,6 @@ class ReverbReplay(Replay):
             max_in_flight_samples_per_worker=4 * self.batch_size,
             rate_limiter_timeout_ms=round(1000 * settings.patience),
         )
-        augment = augment.layer() if hasattr(augment, "layer") else augment  # TRANSITIONAL
         draws = Draws((self.seed,), self.batch_size, range(self.batch_size), chunk=1)
 
         def window(number: tf.Tensor, sample: Any) -> Window:
@@ -98,10 +98,10 @@ class ReverbReplay(Replay):
 
     def _publish(self, finished: bool = False) -> None:
         status = {
-            "model": self.model.get_config(),
+            "model": keras.saving.serialize_keras_object(self.model),
             "online": self.settings.model_dump(),
             "updates": self.step,
             "finished": finished,
         }
-        weights = [weight.numpy() for weight in self.model.online.weights]
+        weights = self.model.get_weights()
         self._client.insert([json.dumps(status), *weights], {LEARNER: 1.0})
