@@ -32,7 +32,9 @@ def shrunk():
 
     def read_recipe(original, path):
         recipe = original(path)
-        return recipe | {"play": [x | {"episodes": 4, "max_steps": 30} for x in recipe["play"]]}
+        for entry in recipe["play"]:
+            entry |= {"episodes": 4, "max_steps": 30, "epsilon": entry.get("epsilon", [0])[:4]}
+        return recipe
 
     def record(original, actor, environment, episodes, *args, **protocol):
         most = 300 if "KeyToDoor" in str(environment) else 6  # It takes that many to see a win.
