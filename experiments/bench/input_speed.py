@@ -10,7 +10,7 @@ from timing import BENCH_SERVER, compare, server_process
 IN_MEMORY, STREAMED = 2**32, 3 * 10**8  # Memory budgets
 
 
-def beside_rlds(label, data, budget, target=None, batch=64, pool=300):
+def beside_rlds(label, data, budget, target=None, batch=64, pool=200):
     """`pool` is about how many batches one pool of the stream gives."""
     theirs = work.reading(rlds_windows.windows(data, 4, batch, in_memory=budget == IN_MEMORY))
     if budget == IN_MEMORY:
@@ -19,9 +19,9 @@ def beside_rlds(label, data, budget, target=None, batch=64, pool=300):
     return compare(label, "windows/s", batch, ours, {"RLDS and Keras": theirs}, target, multiple)
 
 
-def turn(budget, pool=300):
+def turn(budget, pool=200):
     """A stream delivers in bursts, a pool at a time, so a turn spans several."""
-    return 50 if budget == IN_MEMORY else 3 * pool
+    return 50 if budget == IN_MEMORY else 5 * pool
 
 
 def atari_cases():
@@ -50,9 +50,9 @@ def cores():
 
 def other_windows():
     for label, kind, steps, budget, batch, pool in [
-        ("17 numbers", "vector", 200_000, 10**7, 64, 800),
-        ("a 64×64 RGB camera and 17 numbers, augmented", "dict", 40_000, STREAMED, 64, 150),
-        ("224×224 RGB JPEG, augmented", "rgb", 4_000, STREAMED, 16, 50),
+        ("17 numbers", "vector", 200_000, 10**7, 64, 500),
+        ("a 64×64 RGB camera and 17 numbers, augmented", "dict", 40_000, STREAMED, 64, 100),
+        ("224×224 RGB JPEG, augmented", "rgb", 4_000, STREAMED, 16, 35),
     ]:
         data = inputs.robot(kind, steps)
         yield beside_rlds(f"Windows of {label}, in memory", data, IN_MEMORY, batch=batch)

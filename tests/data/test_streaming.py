@@ -164,6 +164,26 @@ def test_frames_stream_as_they_load_in_a_graph_without_python(tmp_path):
     assert not [name for name in operations if "PyFunc" in name or "Generator" in name]
 
 
+def test_files_of_png_and_of_raw_frames_stream_together(tmp_path):
+    originals = random_episodes("atari", [600])
+    encoded = written(originals, tmp_path, 2**30)
+    (shard,) = encoded.shards
+
+    def raw(record):
+        parsed = shard.records.parse(record)
+        return parsed | {
+            "observation": tf.fill((tf.size(parsed["reward"]), 84, 84, 1), np.uint8(7))
+        }
+
+    records = dataclasses.replace(shard.records, parse=raw, layout="raw")
+    other = dataclasses.replace(encoded, shards=(dataclasses.replace(shard, records=records),))
+    window = next(streamed(tf_dt.mix([encoded, other], [1, 1.1]), WindowSpec(1), 100, 0.99))
+    from_raw = (window["observation"] == 7).all(axis=(1, 2, 3, 4))
+    assert 30 < from_raw.sum() < 70
+    expected = originals[0].observation[window["timestep"]]
+    np.testing.assert_array_equal(window["observation"][~from_raw], expected[~from_raw])
+
+
 def test_real_shards_stream_beside_our_own(shared, tmp_path):
     raw = tf_dt.load_episodes(shared / "data/rl_unplugged/Asterix/run_1-00000-of-00001")
     episodes = tf_dt.mix([raw, written(random_episodes("atari", [200]), tmp_path, 2**30)])
@@ -202,14 +222,14 @@ def test_damage_met_while_streaming_is_blamed_on_its_file(tmp_path, damage):
 
 @pytest.mark.parametrize("budget", [10**7, 10**8, 2**32])
 @pytest.mark.parametrize(("tasks", "length"), [(1, 2 * 10**6), (41, 3000), (1000, 3)])
-def test_two_pools_and_what_is_read_ahead_fit_the_budget(tasks, length, budget):
+def test_the_pools_and_what_is_read_ahead_fit_the_budget(tasks, length, budget):
     episodes = tf_dt.load_episodes(random_episodes("atari"))
     table = np.repeat(episodes.table[:1], 5000)
     table["steps"], table["shard"], table["task"] = length, np.arange(5000) // 5, 0
     table["task"] = table["shard"] % tasks
     form = RowFormat(episodes.spec, WindowSpec(K))
     lanes = Lanes.plan(table, form, budget)
-    held = len(lanes) * (2 * lanes.spans + SPANS_AHEAD) * lanes.span_rows * form.step_bytes
+    held = len(lanes) * (3 * lanes.spans + SPANS_AHEAD) * lanes.span_rows * form.step_bytes
     assert budget / 2 < held <= budget
     assert lanes.stretches[:, 1].sum() == pytest.approx(lanes.mass[-1])
 

@@ -138,8 +138,9 @@ def test_compressed_frames_give_the_same_windows_from_a_far_smaller_graph(monkey
 
 
 def test_a_frame_that_does_not_decode_is_blamed_on_its_file(tmp_path):
-    (episode,) = random_episodes("atari", [5])
-    frames = EncodedFrames([encode_png(episode.observation[0])] + [b"junk"] * 4, (84, 84, 1))
+    (episode,) = random_episodes("atari", [300])
+    frames = EncodedFrames([encode_png(0 * episode.observation[0])] * 300, (84, 84, 1))
+    frames.encoded[100] = b"junk"  # Indexing decodes only a few.
     tf_dt.write_rlds([dataclasses.replace(episode, observation=frames)], tmp_path / "data")
     with pytest.raises(InputError, match=r"tfrecord.*not a readable PNG"):
         tf_dt.load_episodes(tmp_path / "data").windows(WindowSpec(K), 2)

@@ -30,6 +30,9 @@ LANES, LANES_A_STRATUM, MOST_STRATA = 16, 4, 64
 SPANS_AHEAD = 3
 """What a lane decodes before a pool asks for it."""
 
+POOLS_IN_MEMORY = 3
+"""One is in use and one is filling. TensorFlow's allocator often keeps the one before those."""
+
 FEWEST_SPANS = 16
 
 MOST_ROWS_IN_A_POOL = 2**19
@@ -96,9 +99,12 @@ class Lanes:
         stretches = _stretches(mass[np.append(strata, len(table))], min(wanted, len(cuts)))
         lanes = len(stretches)
 
-        in_a_pool = min((slots - SPANS_AHEAD * lanes) // 2, MOST_ROWS_IN_A_POOL // rows)
+        in_a_pool = min(
+            (slots - SPANS_AHEAD * lanes) // POOLS_IN_MEMORY, MOST_ROWS_IN_A_POOL // rows
+        )
         spans = max(1, in_a_pool // lanes)
-        share = np.clip(lanes * spans / (EPISODES_IN_A_POOL * counts.mean()), SMALLEST_SHARE, 1)
+        of_an_episode = max(1, lanes * spans / EPISODES_IN_A_POOL)
+        share = np.clip(of_an_episode / counts.mean(), SMALLEST_SHARE, 1)
         if len(table) <= lanes:  # Reading on would bring no more episodes into a pool.
             share = 1
         even = counts.sum() / lanes
