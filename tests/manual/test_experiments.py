@@ -105,7 +105,7 @@ def paper_plans(lab, tmp_path):
             start = tmp_path / lab.slug(job.init.method)
             start.mkdir(exist_ok=True)
             with Run.at(start).claim(*plan_of(job.init)[:2]):
-                settings["init"] = str(start)
+                settings |= {"init": str(start), "from_scratch": True}  # It has no weights.
         key = repr(settings)
         if key not in plans:
             preset = settings.pop("preset")
