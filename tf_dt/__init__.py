@@ -34,6 +34,8 @@ _MODULES = {
     "RepresentationModel": "algorithms.contrastive.model",
     "QModel": "algorithms.dqn.model",
     "ActorCriticModel": "algorithms.actor_critic.model",
+    "TrajectoryModel": "algorithms.trajectory_transformer.model",
+    "predict_trajectory": "algorithms.trajectory_transformer.forecast",
     "Policy": "policies.policy",
     "make_policy": "policies.policy",
     "export": "policies.export",

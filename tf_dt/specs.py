@@ -238,6 +238,13 @@ def observation_items(observation: Any) -> dict[str, Any]:
     return {"observation": observation}
 
 
+def from_observation_items(parts: Mapping[str, Any]) -> Any:
+    """Undoes `observation_items`."""
+    if "observation" in parts:
+        return parts["observation"]
+    return {name.removeprefix("observation/"): part for name, part in parts.items()}
+
+
 def describe_observation(spec: ObservationSpec) -> str:
     if isinstance(spec, Mapping):
         return "{" + ", ".join(f"{key}: {spec[key]}" for key in sorted(spec)) + "}"

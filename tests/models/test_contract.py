@@ -11,25 +11,38 @@ from tests.batches import batches
 from tests.builders import tiny_preset
 from tf_dt.models.registry import presets
 from tf_dt.policies.actor import window_of
+from tf_dt.specs import blank_window
 
-# The quick suite has each way of computing. The rest differ from one of these in size or options.
-QUICK = {
-    ("bc", "continuous"), ("multi_game_bc_small", "atari"), ("double_dqn", "discrete"),
-    ("multi_game_cql_5m", "atari"), ("cql", "continuous"), ("udrl_small", "atari"),
-    ("acl_small", "atari"),
+# Each way of computing. The other presets differ from one of these in size or options.
+QUICK = {("bc", "continuous"), ("double_dqn", "discrete")}
+IN_CI = {
+    ("multi_game_dt_10m", "atari"), ("multi_game_bc_small", "atari"), ("cql", "continuous"),
+    ("multi_game_cql_5m", "atari"), ("udrl_small", "atari"), ("acl_small", "atari"),
+    ("dt", "dict"), ("trajectory_transformer", "discrete"),
 }  # fmt: skip
 OTHERS = {("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "continuous")}
 # Once they are cut down, these are the same models as their smallest siblings.
 LARGER = ("_30m", "_40m", "_60m", "_120m", "_200m")
 EVERY = {
-    (name, "continuous" if "continuous" in name else "atari")
+    (name, "continuous" if name in ("cql_continuous", "trajectory_transformer") else "atari")
     for name in presets()
     if not name.endswith(LARGER)
 }
 CASES = [
-    pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow)
-    for case in sorted(EVERY | OTHERS | QUICK)
+    pytest.param(
+        *case,
+        marks=[] if case in QUICK else pytest.mark.slow if case in IN_CI else pytest.mark.release,
+    )
+    for case in sorted(EVERY | OTHERS | IN_CI | QUICK)
 ]
+
+
+@pytest.mark.parametrize(("name", "kind"), sorted(EVERY - IN_CI - QUICK))
+def test_the_other_presets_build_with_a_finite_loss(name, kind):
+    model, _ = tiny_preset(name, kind)
+    window = blank_window(model.data, 2, model.window_spec.length)
+    window["valid"][:] = True
+    assert 0 < model.compute_loss(window, y_pred=model(window)) < np.inf
 
 
 @pytest.mark.parametrize(("name", "kind"), CASES)
@@ -37,7 +50,9 @@ def test_a_preset_fits_under_xla_saves_and_plays(name, kind, tmp_path):
     model, episodes = tiny_preset(name, kind)
     model.compile(tf_dt.make_optimizer(warmup_steps=0, learning_rate=1e-2), jit_compile=True)
     before = [weight.numpy() for weight in model.trainable_weights]
-    windows = episodes.windows(model.window_spec, 8, tf_dt.CropRotate())
+    windows = episodes.windows(
+        model.window_spec, 8, tf_dt.CropRotate() if model.reads_images else None
+    )
     assert all(field.shape.is_fully_defined() for field in tf.nest.flatten(windows.element_spec))
     logs = model.fit(windows, steps_per_epoch=2, validation_data=windows.take(2), verbose=0).history
     assert np.isfinite([*logs.values()]).all() and "val_loss" in logs

@@ -37,7 +37,12 @@ def assert_agrees_with_a_full_pass(model, state):
     np.testing.assert_allclose(state[name], model(window_of(state))[name][:, -1], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MODELS)
+MARKS = {"conv": [], "continuous": [], "dict": pytest.mark.slow, "patches": pytest.mark.slow}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.release)) for name in MODELS]
+)
 def test_replay_builds_the_samplers_windows_live_and_exported(name, tmp_path):
     model, episodes = tiny_model(name)
     episode = next(iter(episodes))
@@ -158,6 +163,7 @@ print(state["action"].numpy().tolist())
 """
 
 
+@pytest.mark.slow
 def test_the_saved_model_runs_with_tensorflow_alone(continuous_policy, tmp_path):
     policy = continuous_policy
     tf_dt.export(policy, tmp_path / "policy")
@@ -168,17 +174,18 @@ def test_the_saved_model_runs_with_tensorflow_alone(continuous_policy, tmp_path)
     with pytest.raises(InputError, match="already exists"):
         tf_dt.export(policy, tmp_path / "policy")
     card = tmp_path / "policy/assets.extra/tf_dt.json"
-    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 9}))
+    with pytest.raises(InputError, match="format version 9"):
         tf_dt.load_policy(tmp_path / "policy")
 
 
+@pytest.mark.slow
 def test_only_a_wide_transformer_plays_in_bfloat16_and_it_stays_close(tmp_path):
     narrow, _ = tiny_model("patches", precision="mixed_bfloat16")
-    assert tf_dt.make_policy(narrow).weights.compute_dtype == "float32"
+    assert tf_dt.make_policy(narrow).weights.precision == "float32"
     wide, episodes = tiny_model("patches", width=256, layers=1, precision="mixed_bfloat16")
     live = tf_dt.make_policy(wide)
-    assert live.weights.compute_dtype == "bfloat16"
+    assert live.weights.precision == "mixed_bfloat16"
     tf_dt.export(live, tmp_path / "policy")
     episode = next(iter(episodes))
     half, full = (
@@ -186,4 +193,4 @@ def test_only_a_wide_transformer_plays_in_bfloat16_and_it_stays_close(tmp_path):
         for policy in (tf_dt.load_policy(tmp_path / "policy"), tf_dt.make_policy(wide, "float32"))
     )
     assert {key: x.dtype for key, x in half.items()} == {key: x.dtype for key, x in full.items()}
-    np.testing.assert_allclose(half["action_logits"], full["action_logits"], atol=0.1)
+    assert 1e-4 < np.abs(half["action_logits"] - full["action_logits"]).max() < 0.1

@@ -8,6 +8,7 @@ from tf_dt.models.registry import presets
 from tf_dt.runs.config import Inputs, RunConfig, requested_settings
 from tf_dt.settings import merge, parse_assignment
 
+BUILT_IN = list(presets())
 TOML = """preset = "dt"
 [data]
 sources = ["near.npz", "tfds_name"]
@@ -25,9 +26,9 @@ def resolve(preset, *assignments):
     )
 
 
-@pytest.mark.parametrize("name", list(presets()))
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_preset_is_complete(name):
-    assert resolve(name).model.clip_rewards
+    assert resolve(name).model.clip_rewards or name in ("cql_continuous", "trajectory_transformer")
 
 
 def test_a_file_as_windows_saves_it_is_read_and_overridden(tmp_path):
@@ -51,7 +52,7 @@ def test_a_file_as_windows_saves_it_is_read_and_overridden(tmp_path):
             "optimizer: Unknown setting 'learning_rte'. Did you mean 'learning_rate'",
         ),
         ("learning_rate=1", "Did you mean 'optimizer.learning_rate'"),
-        ("training.steps=0", "training.steps: Input should be greater than 0, got 0"),
+        ("training.steps=0", "training.steps: Input should be greater than or equal to 1, got 0"),
         ("model=3", "model: Input should be a valid dictionary"),
         ("width", "Expected key=value"),
     ],
@@ -65,3 +66,24 @@ def test_a_broken_file_is_named(tmp_path):
     (tmp_path / "run.toml").write_text("preset = dt")
     with pytest.raises(InputError, match=r"run\.toml is not valid TOML.*line 1"):
         resolve(tmp_path / "run.toml")
+
+
+def test_a_files_paths_never_mean_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = tmp_path / "pro[ject]"
+    project.mkdir()
+    for path in (
+        project / "a[1].npz",
+        project / "b1.npz",
+        tmp_path / "a[1].npz",
+        tmp_path / "c.npz",
+    ):
+        path.touch()
+    sources = '["a[1].npz", "b*.npz", "c.npz", ".", "rlu_atari/Pong_run_1", "gs://bucket/data"]'
+    (project / "run.toml").write_text(f'preset = "dt"\ninit = "pre"\ndata.sources = {sources}')
+    settings = requested_settings("pro[ject]/run.toml", {})
+    assert settings["init"] == "pro[ject]/pre"
+    assert settings["data"]["sources"] == [
+        *("pro[ject]/a[1].npz", "pro[[]ject]/b*.npz", "pro[ject]/c.npz", "pro[ject]"),
+        *("rlu_atari/Pong_run_1", "gs://bucket/data"),
+    ]

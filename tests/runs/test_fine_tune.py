@@ -7,6 +7,7 @@ import tf_dt
 from tests.builders import random_episodes
 from tf_dt import InputError
 from tf_dt.envs.atari import games
+from tf_dt.models.registry import build_model
 from tf_dt.runs.config import requested_settings
 from tf_dt.runs.plan import make_plan
 
@@ -41,6 +42,7 @@ def same(layer, other):
     return all(np.allclose(ours, theirs, atol=1e-6) for ours, theirs in pairs)
 
 
+@pytest.mark.slow
 def test_a_representation_becomes_bc_on_a_new_game(folder, tmp_path):
     pretrained = pretrain(folder, "cpc_small")
     plan, model = fine_tune(folder, "cpc_small", tmp_path / "a")
@@ -63,13 +65,13 @@ def test_a_representation_becomes_bc_on_a_new_game(folder, tmp_path):
     ("preset", "expected"),
     [
         ("multi_game_dt_small", (256, 1e-4, 1e-2, None)),
-        ("udrl_small", (256, 1e-4, 1e-2, None)),
+        pytest.param("udrl_small", (256, 1e-4, 1e-2, None), marks=pytest.mark.release),
         ("cql", (32, 2.5e-4, 0, 4)),
     ],
 )
 def test_the_whole_network_is_copied_under_the_papers_settings(folder, tmp_path, preset, expected):
     pretrained = pretrain(folder, preset)
-    (config, _, _), model = fine_tune(folder, preset, tmp_path)
+    (config, *_), model = fine_tune(folder, preset, tmp_path)
     optimizer, alpha = config.optimizer, getattr(config.model, "cql_alpha", None)
     assert (
         config.training.batch_size,
@@ -78,6 +80,26 @@ def test_the_whole_network_is_copied_under_the_papers_settings(folder, tmp_path,
         alpha,
     ) == expected
     assert same(model, pretrained)
+
+
+@pytest.mark.parametrize("name", ["sequence_vector", "actor_critic"])
+def test_fine_tuning_keeps_the_scale_of_the_pretrained_actions(name, stored_run, tmp_path):
+    run, random = str(stored_run(name=name)), np.random.default_rng(0)
+
+    def plan(largest, **settings):
+        arrays = {"observations": random.normal(size=(20, 3)), "rewards": np.ones(20)}
+        arrays |= {"actions": np.linspace(-largest, largest, 20), "timeouts": np.arange(20) == 19}
+        np.savez(tmp_path / f"{largest}.npz", **arrays)
+        settings |= {"init": run, "data": {"sources": [str(tmp_path / f"{largest}.npz")]}}
+        return make_plan(requested_settings("fine_tune", settings), "test")
+
+    config, episodes, *_, pretrained = plan(0.5)  # Pendulum's actions run from -2 to 2.
+    pretrained.transfer_to(model := build_model(config.model, episodes))
+    window = next(iter(episodes.windows(model.window_spec, 4)))
+    np.testing.assert_array_equal(model(window)["action"], pretrained(window)["action"])
+    with pytest.raises(InputError, match=r"model\.action_range=\[\]"):
+        plan(8)
+    assert plan(8, model={"action_range": []}).config.model.action_range == ()
 
 
 def test_fine_tuning_needs_a_run(tmp_path):

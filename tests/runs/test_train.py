@@ -1,6 +1,8 @@
+import contextlib
 import json
+import random
 import signal
-from pathlib import Path
+import sys
 
 import filelock
 import numpy as np
@@ -42,6 +44,7 @@ def finished(data):
     return data / "run", train(data, data / "run")
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_files_and_shows_everything_in_tensorboard(data, tmp_path):
     tf_dt.train(
         "multi_game_dt_small",
@@ -59,6 +62,7 @@ def test_a_run_holds_its_files_and_shows_everything_in_tensorboard(data, tmp_pat
         "checkpoints",
         "tensorboard",
         "scores.json",
+        "evaluations",
     }
     assert (
         len(json.loads((tmp_path / "scores.json").read_text())["games"]["Breakout"]["returns"]) == 2
@@ -99,10 +103,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, finished, tmp_path
         train(data, tmp_path, seed=1)
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another process"):
         train(data, tmp_path)
-    for resumed, unbroken in zip(
-        train(data, tmp_path).get_weights(), finished[1].get_weights(), strict=True
-    ):
-        np.testing.assert_array_equal(resumed, unbroken)
+    assert_same_weights(train(data, tmp_path), finished[1])
 
 
 def test_nothing_of_the_users_is_overwritten(data, finished):
@@ -140,6 +141,7 @@ def ctrl_c():
     signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
     data, finished, tmp_path, monkeypatch, caplog
 ):
@@ -160,15 +162,53 @@ def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
     assert "0000000007.npz is damaged" in caplog.text
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
-def test_a_full_disk_leaves_the_last_checkpoint(data, finished, tmp_path, monkeypatch):
-    scratch = tmp_path / "checkpoints/.partial-0000000010.npz"
-    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*intact"):
-        stop_at(7, patch, lambda: scratch.symlink_to("/dev/full"))
+def test_a_full_disk_leaves_the_last_checkpoint(data, tmp_path, monkeypatch, full_disk):
+    with pytest.raises(InputError, match="intact"), contextlib.ExitStack() as stack:
+        stop_at(7, monkeypatch, lambda: stack.enter_context(full_disk(1000)))
         train(data, tmp_path)
-    assert [path.name for path in scratch.parent.iterdir()] == ["0000000005.npz"]
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["0000000005.npz"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"augment": {"pad": 2}}, "augment would do nothing"),
+        ({"from_scratch": True}, "from_scratch would do nothing"),
+        ({"optimizer": {"name": "sgd", "beta_2": 0.5}}, "beta_2 would do nothing"),
+        ({"training": {"evaluation_episodes": 3}}, "evaluation_episodes would do nothing"),
+        ({"training": {"batch_size": 2**20}, "model": {"context": 1000}}, "One step would take"),
+    ],
+)
+def test_a_run_that_is_refused_leaves_no_folder(data, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        train(data, tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_it_says_where_it_runs_and_what_is_odd_and_leaves_the_process_alone(
+    tmp_path, monkeypatch, caplog
+):
+    arrays = {
+        key: np.ones(8) for key in ("observations", "actions", "rewards", "terminals", "cost")
+    }
+    np.savez(tmp_path / "continuous", **arrays)
+    monkeypatch.setattr("tf_dt.runs.folder.Run.claim", lambda *_: sys.exit())
+    states = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    with caplog.at_level("INFO"), pytest.raises(SystemExit):
+        tf_dt.train("bc", tmp_path / "run", data={"sources": [f"{tmp_path}/continuous.npz"]})
+    assert all(
+        text in caplog.text for text in ("the CPU, in float32", "not used: cost", "duplicate")
+    )
+    assert states == (random.getstate(), np.random.get_state()[1].tolist())  # noqa: NPY002
+
+
+def test_a_checkpoint_names_its_arrays(finished):
+    names = set(np.load(finished[0] / "checkpoints/0000000012.npz"))
+    weight = "transformer/blocks/0/query/kernel"
+    assert {f"model/{weight}", f"optimizer/{weight}/momentum", "optimizer/iteration"} <= names
+
+
+@pytest.mark.slow
 def test_a_target_network_and_its_noise_resume_in_a_bucket(data, tmp_path, monkeypatch):
     """Only TensorFlow's file API understands `file://`, as only it understands `gs://`."""
 

@@ -4,19 +4,23 @@ import pytest
 
 import tf_dt
 from tests.builders import tiny_model
+from tf_dt.models.optimizer import stock
 
 
 def rates(optimizer, *steps):
     found = []
     for step in steps:
-        optimizer._iterations.assign(step)
-        found.append(float(optimizer.learning_rate))
+        optimizer.iterations.assign(step)
+        found.append(float(optimizer.current_rate()))
     return found
 
 
 def test_the_default_is_the_papers_lamb():
     optimizer = tf_dt.make_optimizer()
-    assert isinstance(optimizer, keras.optimizers.Lamb) and optimizer.global_clipnorm == 1
+    assert (
+        isinstance(stock(optimizer), keras.optimizers.Lamb)
+        and stock(optimizer).global_clipnorm == 1
+    )
     assert rates(optimizer, 2000, 4000, 10**7) == pytest.approx([1.5e-4, 3e-4, 3e-4], rel=1e-3)
 
 

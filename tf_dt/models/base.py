@@ -202,6 +202,7 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
         found = self.terms(window, outputs)
         terms.check_terms(found)
         self.output_keys, self.key_seed = tuple(outputs), random.getrandbits(31)
+        self._made = tuple((path, type(x).__name__) for path, x in named_layers(self).items())
         self.trackers = [keras.metrics.Mean(name=name) for name in found]
 
     def compile(
@@ -285,6 +286,13 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
         return loss
 
     def get_config(self) -> dict[str, Any]:
+        now = {(path, type(layer).__name__) for path, layer in named_layers(self).items()}
+        for path, _ in sorted(now ^ set(self._made))[:1]:
+            raise InputError(
+                f"The layer {path.rstrip('/')} was replaced or added after the model was made, so "
+                "a saved config would load as another model. Make that change in a subclass's "
+                "`__init__`, or use `save_weights`."
+            )
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,

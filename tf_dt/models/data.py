@@ -1,5 +1,6 @@
 """What a model may learn about its data before it trains."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, Protocol, Self
 
@@ -40,5 +41,7 @@ def sample_episodes(episodes: Data) -> Iterator[Any]:
     return iter(episodes.uniform_fraction(share))
 
 
-def clipped_returns_to_go(rewards: np.ndarray, clip: bool) -> np.ndarray:
-    return np.cumsum((rewards.clip(-1, 1) if clip else rewards)[::-1], dtype=np.float64)[::-1]
+def returns_to_go(rewards: np.ndarray, clip: bool = False, discount: float = 1.0) -> np.ndarray:
+    later_first = (rewards.clip(-1, 1) if clip else rewards)[::-1].tolist()
+    sums = itertools.accumulate(later_first, lambda later, reward: reward + discount * later)
+    return np.fromiter(sums, float)[::-1]

@@ -16,7 +16,7 @@ from pydantic import Field
 from tf_dt.layers import heads
 from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models.config import ModelConfig
-from tf_dt.models.data import Data, clipped_returns_to_go, sample_episodes
+from tf_dt.models.data import Data, returns_to_go, sample_episodes
 from tf_dt.models.terms import Term
 from tf_dt.ops.views import blank_padding, last_steps
 from tf_dt.specs import Tensor, Window
@@ -72,7 +72,7 @@ class SupervisedConfig(ModelConfig, frozen=True):
             fitted["return_detail_steps"] = min(episodes.longest, MOST_DETAIL_STEPS)
         has_fractions = (np.append(returns, episodes.reward_range) % 1).any() and not online
         if has_fractions and np.shape(bounds) == (2,) and np.asarray(bounds).dtype.kind in "if":
-            sampled = [clipped_returns_to_go(e.reward, clip) for e in sample_episodes(episodes)]
+            sampled = [returns_to_go(e.reward, clip) for e in sample_episodes(episodes)]
             fitted["return_step"] = _finest_step(np.concatenate([returns, *sampled]), *bounds)
         return fitted
 
@@ -116,7 +116,7 @@ class ReturnDetail(keras.layers.Layer):
     def adapt(self, episodes: Data, clip_rewards: bool) -> None:
         sums = np.zeros((3, self.usual.shape[0]))
         for episode in sample_episodes(episodes):
-            returns = clipped_returns_to_go(episode.reward, clip_rewards)[: sums.shape[1]]
+            returns = returns_to_go(episode.reward, clip_rewards)[: sums.shape[1]]
             sums[:, : len(returns)] += returns ** np.arange(3)[:, None]
         mean, mean_square = sums[1:] / np.maximum(sums[0], 1)
         least = episodes.returns(clip_rewards).std() / 4

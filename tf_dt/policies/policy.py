@@ -18,7 +18,14 @@ from tf_dt.policies.card import PolicyCard
 from tf_dt.policies.quick_call import QuickCall
 from tf_dt.policies.snapshot import Snapshot
 from tf_dt.runtime.hardware import NARROWEST_FOR_CPU_BFLOAT16, has_accelerator
-from tf_dt.specs import DataSpec, State, Tensor, map_observation, observation_items
+from tf_dt.specs import (
+    DataSpec,
+    State,
+    Tensor,
+    from_observation_items,
+    map_observation,
+    observation_items,
+)
 
 PRECISIONS = "auto", "float32", "mixed_bfloat16", "mixed_float16"
 
@@ -129,7 +136,7 @@ def _signature(state: State, data: DataSpec) -> list[Any]:
     }
     return [
         {key: batched(key, x.shape[1:], x.dtype) for key, x in state.items()},
-        _as_observation(parts),
+        from_observation_items(parts),
         batched("reward", (), tf.float32),
         batched("is_first", (), tf.bool),
     ]
@@ -139,14 +146,7 @@ def _less_offsets(observation: Any, data: DataSpec) -> Any:
     parts = observation_items(observation)
     for name, offsets in data.offsets.items():
         parts[name] = tf.cast(parts[name] - np.reshape(offsets, parts[name].shape[1:]), tf.float32)
-    return _as_observation(parts)
-
-
-def _as_observation(parts: Mapping[str, Any]) -> Any:
-    """Undoes `observation_items`."""
-    if "observation" in parts:
-        return parts["observation"]
-    return {name.removeprefix("observation/"): part for name, part in parts.items()}
+    return from_observation_items(parts)
 
 
 def _through_jpeg(frames: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tf_dt
 from tests.batches import batches
 from tests.builders import tiny_preset
+from tf_dt.models import step_input
 
 
 def changed_outputs(model, window, key):
@@ -49,17 +50,18 @@ def test_cpc_picks_the_next_step_among_all_next_steps():
     assert 0 < paired.sum() < 40
     features = outputs["features"].numpy()[paired]
     scores = features[:, 0] @ model.bilinear.kernel.numpy() @ features[:, 1].T
-    terms, mask = model.terms(window, outputs), model.masks(window)["contrast_loss"]
+    terms = model.terms(window, outputs)
+    mask = terms["contrast_loss"].mask
     expected = scipy.special.logsumexp(scores, axis=1) - np.diag(scores)
-    np.testing.assert_allclose(terms["contrast_loss"][mask], expected, rtol=1e-4)
-    np.testing.assert_allclose(terms["contrast_chance"][mask], 1 / paired.sum())
+    np.testing.assert_allclose(terms["contrast_loss"].values[mask], expected, rtol=1e-4)
+    np.testing.assert_allclose(terms["contrast_chance"].values[mask], 1 / paired.sum())
 
 
 @pytest.mark.parametrize("slot", ["observation", "action"])
 def test_acl_sees_both_ways_but_not_what_is_hidden(slot):
     model, episodes = tiny_preset("acl", "continuous")
     window = next(batches(episodes, model.window_spec, 200))
-    hidden, key = model.hidden(window)[slot].numpy(), {"observation": "query"}.get(slot)
+    hidden, key = model.masked(window)[slot].numpy(), {"observation": "query"}.get(slot)
     assert math.isclose(hidden[window["valid"]].mean(), 0.3, abs_tol=0.12)
 
     def moved(where):
@@ -72,11 +74,22 @@ def test_acl_sees_both_ways_but_not_what_is_hidden(slot):
     assert moved(last)[last[:, 3] & window["valid"][:, 0], 0].min() > 0
 
 
+def test_the_same_window_is_masked_anew_in_each_row_and_at_each_update():
+    model, episodes = tiny_preset("bert", "discrete")
+    batch = next(batches(episodes, model.window_spec, 16))
+    window = {key: x[batch["valid"].all(axis=1)][:1].repeat(100, 0) for key, x in batch.items()}
+    masks = [
+        np.hstack(list(model.masked(step_input.for_training(model, window, step)).values()))
+        for step in (0, 1)
+    ]
+    assert len(np.unique(np.concatenate(masks), axis=0)) > 150  # Of 200
+
+
 def test_the_probe_does_not_shape_the_features():
     model, episodes = tiny_preset("cpc", "discrete")
     window = next(batches(episodes, model.window_spec, 4))
     with tf.GradientTape(persistent=True) as tape:
         terms = model.terms(window, model(window))
     weight = model.encoder.trainable_weights[0]
-    assert tape.gradient(terms["action_loss"], weight) is None
-    assert np.any(tape.gradient(terms["contrast_loss"], weight))
+    assert tape.gradient(terms["action_loss"].values, weight) is None
+    assert np.any(tape.gradient(terms["contrast_loss"].values, weight))

@@ -117,9 +117,9 @@ def test_the_loss_is_the_mean_over_valid_steps():
 @pytest.mark.parametrize(
     ("name", "precision"),
     [
-        ("patches", "float32"),
-        ("conv_grid", "mixed_bfloat16"),
-        ("dict", "float32"),
+        pytest.param("patches", "float32", marks=pytest.mark.release),
+        pytest.param("conv_grid", "mixed_bfloat16", marks=pytest.mark.slow),
+        pytest.param("dict", "float32", marks=pytest.mark.release),
         ("critic", "mixed_bfloat16"),
     ],
 )
@@ -127,7 +127,9 @@ def test_fit_validate_save_and_load(name, precision, tmp_path):
     keras.utils.set_random_seed(0)
     model, episodes = tiny_model(name, precision=precision)
     model.compile(tf_dt.make_optimizer(learning_rate=1e-2, warmup_steps=2))
-    windows = episodes.windows(model.window_spec, 8, tf_dt.CropRotate())
+    windows = episodes.windows(
+        model.window_spec, 8, tf_dt.CropRotate() if model.reads_images else None
+    )
     history = model.fit(
         windows, epochs=3, steps_per_epoch=10, validation_data=windows.take(2), verbose=0
     ).history
@@ -185,7 +187,7 @@ def test_mistakes_are_named():
             mistake()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("size", "parameters"), [("10m", 12_955_278), ("40m", 43_045_774), ("200m", 197_638_542)]
 )

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
-from tf_dt.algorithms.actor_critic.model import squashed_draw
 
 import tf_dt
 from tests.batches import batches
 from tests.builders import random_episodes, tiny_preset
 from tf_dt import InputError, WindowSpec
+from tf_dt.algorithms.actor_critic.model import squashed_draw
 from tf_dt.data.source import Episode
 from tf_dt.models.presets import preset_for
 from tf_dt.ops.views import transition
@@ -77,7 +77,32 @@ def test_td_errors(preset, legal, errors):
     model = with_values(preset, episodes, online=[1, 5, 3], target=[4, 2, 8])
     window = each_window(episodes, model.window_spec)
     huber = [abs(e) - 0.5 if abs(e) > 1 else e**2 / 2 for e in errors]
-    np.testing.assert_allclose(model.terms(window, model(window))["td_loss"], huber)
+    np.testing.assert_allclose(model.terms(window, model(window))["td_loss"].values, huber)
+
+
+def test_each_tasks_target_takes_the_best_of_its_own_actions():
+    def episode(task, actions):
+        rewards = np.zeros(len(actions), np.float32)
+        return Episode(rewards[:, None], np.array(actions), rewards, False, task)
+
+    tasks = Task("legal", legal_actions=(0, 1)), Task("logged")
+    episodes = tf_dt.load_episodes([episode(tasks[0], [0, 1]), episode(tasks[1], [2, 0])])
+    model = with_values("dqn", episodes, online=[0, 0, 0], target=[0.2, 0.6, 1.0])
+    for name, best in [("legal", 0.6), ("logged", 1.0)]:
+        window = next(batches(episodes.only(name), model.window_spec, 16))
+        values, known, _ = model.terms(window, model(window))["td_loss"]
+        np.testing.assert_allclose(values[known], (0.5 * best) ** 2 / 2, rtol=1e-5)
+
+
+def test_micro_batches_draw_the_noise_of_the_whole_batch():
+    moved = []
+    for accumulation in (1, 2):
+        keras.utils.set_random_seed(0)
+        model, episodes = tiny_preset("cql", "continuous")
+        model.compile("sgd", accumulation=accumulation, run_eagerly=True)
+        model.train_on_batch(next(batches(episodes, model.window_spec, 8)))
+        moved.append(np.concatenate([x.ravel() for x in model.get_weights()]))
+    np.testing.assert_allclose(*moved, atol=1e-6)
 
 
 def test_cql_adds_its_penalty_even_where_there_is_no_target():
@@ -128,7 +153,7 @@ def test_each_actor_critic_loss_reaches_only_its_own_weights():
     reached = {
         name: {
             part for part, weights in parts.items()
-            if any(gradient is not None for gradient in tape.gradient(terms[name], weights))
+            if any(gradient is not None for gradient in tape.gradient(terms[name].values, weights))
         }
         for name in terms if name.endswith("_loss")
     }  # fmt: skip
@@ -159,7 +184,7 @@ def test_the_continuous_losses_of_constant_critics():
             head.set_weights([np.zeros((8, 1)), np.float32([value])])
     model.actor_head.set_weights([np.zeros((8, 4)), np.float32([0, 0, 0.3, 0.3])])
     window = next(batches(episodes, model.window_spec, 8))
-    terms = model.terms(window, model(window))
+    terms = {name: term.values for name, term in model.terms(window, model(window)).items()}
     target = window["reward"][:, 0] + 0.5 * window["discount"][:, 0] * 6
     np.testing.assert_allclose(terms["td_loss"], (target - 1) ** 2 + (target - 3) ** 2)
     # The integral of a constant over [-1, 1]² is 4 times it, for each of the two critics.
@@ -210,7 +235,7 @@ def test_a_q_network_refuses_continuous_actions():
     [
         ("multi_game_cql_5m", 4.6),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
+            pytest.param(*case, marks=pytest.mark.release)
             for case in [
                 ("multi_game_c51", 10.0),
                 ("multi_game_cql_30m", 29.5),
