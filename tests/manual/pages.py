@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(
     path
-    for pattern in ["*.md", "docs/*.md", "datasets/**/*.md", "experiments/*.md"]
+    for pattern in ["*.md", "docs/**/*.md", "datasets/**/*.md", "experiments/*.md"]
     for path in ROOT.glob(pattern)
 )
 CANNOT_RUN = re.compile(r"# needs (remote data|an accelerator)")

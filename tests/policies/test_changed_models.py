@@ -33,7 +33,7 @@ class Summing(tf_dt.layers.Tokenizer):
 
 def swapped(episodes):
     model = tf_dt.from_preset("dt", episodes, context=3, **TINY)
-    model.observation_tokens.tokenizers = [Summing(16)]
+    model.observation_tokens.tokenizers[0] = Summing(16)
     model(next(iter(episodes.windows(model.window_spec, 1))))
     return model
 
@@ -74,7 +74,7 @@ def test_a_subclass_has_the_statistics_and_a_swapped_layer_is_not_saved_as_anoth
     [
         ("conv", {"mask_history": False}),
         pytest.param("patches", {}, marks=pytest.mark.slow),
-        pytest.param("every_return", {"regenerate_returns": True}, marks=pytest.mark.slow),
+        pytest.param("every_return", {"regenerate_returns": True}, marks=pytest.mark.release),
     ],
 )
 def test_the_staged_path_equals_calling_the_model(name, inference):

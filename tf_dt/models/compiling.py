@@ -43,8 +43,8 @@ def refuse_what_cannot_apply(
     for name, variable in named_variables(model).items():
         if id(variable) not in tracked:
             raise InputError(
-                f"Keras does not track {name}, so it would never train. Assign its layer to an "
-                "attribute, or assign the whole list again, rather than replace an item in place."
+                f"Keras does not track {name}, so it would never train. Name your layer in the "
+                "settings, or assign it to an attribute, rather than replace an item of a list."
             )
 
 

@@ -173,7 +173,11 @@ class GroupedOptimizer(keras.Optimizer):
         return {str(number): weight for number, weight in enumerate(self._parts.weights)}
 
     def get_config(self) -> dict[str, Any]:
-        parts = {"template": self._parts.template, "schedule": self.schedule, "no_decay": self.no_decay}
+        parts = {
+            "template": self._parts.template,
+            "schedule": self.schedule,
+            "no_decay": self.no_decay,
+        }
         return keras.saving.serialize_keras_object(parts)
 
     @classmethod

@@ -11,6 +11,7 @@ from tf_dt.models import step_input
 from tf_dt.models.optimizer import stock
 from tf_dt.ops import replicas
 from tf_dt.runtime import fusion
+from tf_dt.runtime.graphs import graph_function
 from tf_dt.runtime.hardware import has_accelerator, on_tpu_strategy, xla_is_fastest
 from tf_dt.specs import Tensor, Window
 
@@ -122,14 +123,10 @@ class TensorFlowStep:
             self.distribute_strategy.run(step, args=(window,))
 
         if not self.run_eagerly:
-            options = {
-                "jit_compile": self.jit_compile,
-                "autograph": False,
-                "reduce_retracing": True,
-            }
-            one, silent = tf.function(one, **options), tf.function(silent, **options)
+            options = {"jit_compile": self.jit_compile, "reduce_retracing": True}
+            one, silent = graph_function(one, **options), graph_function(silent, **options)
 
-        @tf.function(autograph=False)
+        @graph_function
         def several(iterator: Any, count: Tensor) -> dict[str, Tensor]:
             def advance(done: Tensor) -> list[Tensor]:
                 silent(next(iterator))
@@ -152,7 +149,7 @@ class TensorFlowStep:
 
 
 def _compiled(function: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False) if wanted else function
+    return graph_function(function, jit_compile=True) if wanted else function
 
 
 def _gather_on_first_replica(gradients: list[Tensor]) -> list[Tensor]:

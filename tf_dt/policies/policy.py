@@ -17,6 +17,7 @@ from tf_dt.policies.actor import Actor
 from tf_dt.policies.card import PolicyCard
 from tf_dt.policies.quick_call import QuickCall
 from tf_dt.policies.snapshot import Snapshot
+from tf_dt.runtime.graphs import graph_function
 from tf_dt.runtime.hardware import NARROWEST_FOR_CPU_BFLOAT16, has_accelerator
 from tf_dt.specs import (
     DataSpec,
@@ -100,7 +101,7 @@ def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -
     )
     actor, snapshot = (model.Actor or Actor)(model, config.inference), Snapshot(model, precision)
 
-    @tf.function(jit_compile=True, autograph=False)
+    @functools.partial(graph_function, jit_compile=True)
     def compiled(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         with snapshot.in_use():
             return actor.act(state, observation, reward, is_first)
@@ -110,18 +111,16 @@ def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -
             observation = map_observation(_through_jpeg, observation)
         return compiled(state, _less_offsets(observation, model.data), reward, is_first)
 
-    act_function = tf.function(
-        act, _signature(actor.initial_state(1, 0), model.data), autograph=False
-    )
+    act_function = graph_function(act, *_signature(actor.initial_state(1, 0), model.data))
     act_function.get_concrete_function()  # Now, before anything in the model can change.
-    initial = tf.function(actor.initial_state, [tf.TensorSpec((), tf.int32)] * 2, autograph=False)
+    initial = graph_function(actor.initial_state, *[tf.TensorSpec((), tf.int32)] * 2)
     return Policy(initial, act_function, card, snapshot)
 
 
 def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
     """A policy, and a quick function that gives it the model's present weights."""
     policy = make_policy(model)
-    return policy, tf.function(policy.weights.catch_up, autograph=False)
+    return policy, graph_function(policy.weights.catch_up)
 
 
 def _signature(state: State, data: DataSpec) -> list[Any]:

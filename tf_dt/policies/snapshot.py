@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from tf_dt.layers.names import named_layers
+from tf_dt.layers.names import named_layers, named_variables
 
 
 class Snapshot(tf.Module):
@@ -15,9 +15,10 @@ class Snapshot(tf.Module):
     def __init__(self, model: keras.Model, precision: str) -> None:
         super().__init__()
         self.precision = precision
-        self.copies = [tf.Variable(weight.numpy(), trainable=False) for weight in model.weights]
+        weights = [x for x in named_variables(model).values() if x.name != "seed_generator_state"]
+        self.copies = [tf.Variable(weight.numpy(), trainable=False) for weight in weights]
         # Behind a function, so that a SavedModel does not take the model along.
-        self._source = lambda weights=tuple(model.weights): (model, weights)
+        self._source = lambda: (model, weights)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

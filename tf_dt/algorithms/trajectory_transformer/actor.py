@@ -133,6 +133,12 @@ class _Search:
         column = self.model.columns["return"].start
         to_go = self._expected(self.logits(plans.hidden, column), column)
         scores = ops.reshape(plans.earned + plans.weight * to_go, (-1, self.candidates))
+        # Equal draws are common, and would otherwise crowd every other plan out of the beam.
+        places = np.arange(self.length, dtype=np.int32) << 12
+        hashes = ops.reshape(ops.sum(random.scramble(plans.tokens + places), 1), ops.shape(scores))
+        earlier = np.tri(self.candidates, k=-1, dtype=bool)
+        repeated = ops.any(ops.logical_and(hashes[:, :, None] == hashes[:, None], earlier), axis=-1)
+        scores = ops.where(repeated, -np.inf, scores)
         ranked = ops.cast(ops.top_k(scores, self.inference.beam_width)[1], "int32")
         offsets = ops.arange(ops.shape(scores)[0], dtype="int32")[:, None] * self.candidates
         rows = ops.reshape(ops.tile(ranked + offsets, (1, self.inference.expansions)), (-1,))

@@ -18,8 +18,8 @@ class Planning(Inference, frozen=True):
     """
 
     horizon: Steps = 3
-    beam_width: int = Field(default=8, ge=1, le=4096)
-    expansions: int = Field(default=4, ge=1, le=4096)
+    beam_width: int = Field(default=8, ge=1, le=512)
+    expansions: int = Field(default=4, ge=1, le=16)
 
 
 class TrajectoryConfig(ModelConfig, frozen=True):
