@@ -57,7 +57,7 @@ class Entry(RolloutSettings, frozen=True):
     """
 
     environment: str
-    policy: str
+    policy: str = Field(min_length=1)
     episodes: int = Field(ge=1, le=MAX_EPISODES)
     epsilon: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(default=(0.0,), min_length=1)
 

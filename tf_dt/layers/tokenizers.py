@@ -71,7 +71,7 @@ class Tokenizer(keras.layers.Layer):
     @classmethod
     def for_frames(cls, config: TokenizerSettings, dtype: Any) -> Self:
         own = {name: getattr(config, name) for name in cls.settings_read}
-        stacking = {"stack": config.frame_stack, "differences": config.frame_differences}
+        stacking: dict[str, Any] = {"stack": config.frame_stack, "differences": config.frame_differences}
         return cls(width=config.width, dtype=dtype, **stacking, **own)
 
     def encode(self, inputs: Tensor) -> Tensor:
@@ -219,6 +219,8 @@ def _patches(
     """
     time, rows, columns = frames.shape[1], frames.shape[2] // height, frames.shape[3] // width
     line = width * frames.shape[4]
+    if hasattr(frames, "numpy"):  # Run eagerly on uint8, oneDNN's transpose logs a false error.
+        frames = ops.cast(frames, "float32")
     cut = ops.reshape(frames[:, :, : rows * height, : columns * width], (-1, height, columns, line))
     patches = ops.reshape(
         ops.transpose(cut, (0, 2, 1, 3)), (-1, time, rows, columns, height * line)

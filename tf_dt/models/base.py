@@ -41,7 +41,7 @@ from tf_dt.specs import (
 if keras.backend.backend() == "jax":
     from tf_dt.models.jax_step import JaxStep as Step
 else:
-    from tf_dt.models.tensorflow_step import TensorFlowStep as Step
+    from tf_dt.models.tensorflow_step import TensorFlowStep as Step  # type: ignore[assignment]
 
 FORMAT_VERSION = 2
 

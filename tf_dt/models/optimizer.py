@@ -1,5 +1,6 @@
 """A stock Keras optimizer with a schedule, parameter groups and loss scaling around it."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -90,14 +91,14 @@ class GroupedOptimizer(keras.Optimizer):
         ]
         parts.groups, parts.weights = [group for group in groups if group.weights], list(variables)
         for group in parts.groups:
-            share = group.learning_rate_multiplier
-            parts.optimizers.append(_copy(parts.template, lambda x=share: x * self.current_rate()))
+            rate = functools.partial(self.current_rate, group.learning_rate_multiplier)
+            parts.optimizers.append(_copy(parts.template, rate))
             parts.optimizers[-1].build(list(group.weights))
         super().build(list(variables))
 
-    def current_rate(self) -> Tensor:
+    def current_rate(self, multiplier: float = 1.0) -> Tensor:
         """The learning rate under the schedule."""
-        rate = ops.convert_to_tensor(self.learning_rate)
+        rate = multiplier * ops.convert_to_tensor(self.learning_rate)
         return rate * self.schedule(self.iterations) if self.schedule else rate
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:

@@ -90,7 +90,7 @@ class Actor:
 
     def perturbed(self, outputs: Mapping[str, Tensor], noise: Tensor) -> Tensor:
         """The continuous action that lies `noise` standard deviations from the likeliest."""
-        bounds = np.float32([self.model.action_spec.low, self.model.action_spec.high])
+        bounds = np.array([self.model.action_spec.low, self.model.action_spec.high], np.float32)
         return ops.clip(outputs["action"] + noise * outputs["action_deviation"], *bounds)
 
     def _choose_discrete(self, state: State, logits: Tensor) -> State:

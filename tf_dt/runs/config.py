@@ -100,7 +100,7 @@ class RunConfig(Inputs, frozen=True):
         return self.optimizer.make(self.training.steps)
 
     def make_augmentation(self) -> CropRotate | None:
-        return self.augment and self.augment.layer()
+        return self.augment.layer() if self.augment else None
 
 
 def migrate(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
@@ -127,8 +127,8 @@ def requested_settings(
     if inputs.open_port:
         raise InputError(f"{path} sets open_port. Only the flag --open-port may open a port.")
     located = {"data": {"sources": [_beside(path, name) for name in inputs.data.sources]}}
-    located |= {"init": _beside(path, inputs.init, is_path=True)} if inputs.init else {}
-    return merge(stored, located, overrides)
+    init = {"init": _beside(path, inputs.init, is_path=True)} if inputs.init else {}
+    return merge(stored, located, init, overrides)
 
 
 def _beside(config: Path, name: str, is_path: bool = False) -> str:

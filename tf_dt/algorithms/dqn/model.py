@@ -57,8 +57,8 @@ class QModel(WindowModel, family="q"):
             )
         self.online = QNetwork(data, config, dtype=self.dtype_policy)
         self.target = QNetwork(data, config, dtype=self.dtype_policy)
-        bounds = np.divide(config.support, config.reward_scale)
-        self.support = np.linspace(*bounds, config.atoms, dtype=np.float32)
+        lowest, highest = np.divide(config.support, config.reward_scale)
+        self.support = np.linspace(lowest, highest, config.atoms, dtype=np.float32)
 
     def finish_building(self) -> None:
         super().finish_building()
