@@ -12,7 +12,7 @@ MAX_RECORD_BYTES = 2**31 - 1
 """Protocol buffers hold no more."""
 
 _BATCH_BYTES = 1 << 20
-_BUFFER_BYTES = 256 << 10
+_CHUNK_BYTES = 256 << 10
 _HEADER = struct.Struct("<QI")  # A record's length, and the length's checksum.
 _FOOTER_BYTES = 4
 
@@ -24,7 +24,7 @@ def count(path: str) -> int:
     with tf.io.gfile.GFile(path, "rb") as file:
         while offset + _HEADER.size <= size:
             file.seek(offset)
-            chunk, at = file.read(_BUFFER_BYTES), 0
+            chunk, at = file.read(_CHUNK_BYTES), 0
             while at == 0 or at + _HEADER.size <= len(chunk):
                 at += _HEADER.size + _HEADER.unpack_from(chunk, at)[0] + _FOOTER_BYTES
                 records += 1
@@ -39,7 +39,7 @@ def count(path: str) -> int:
 def read(path: str, records: int, wanted: range) -> Iterator[tf.Tensor]:
     """Batches of the `wanted` among a plain file's `records`. A bad checksum raises."""
     size = max(1, _BATCH_BYTES * records // tf.io.gfile.stat(path).length)
-    dataset = tf.data.TFRecordDataset(path, buffer_size=_BUFFER_BYTES)
+    dataset = tf.data.TFRecordDataset(path)
     return iter(without_prefetch(dataset.skip(wanted.start).take(len(wanted)).batch(size)))
 
 
