@@ -19,6 +19,12 @@ def files(arrays, save_hdf5, tmp_path):
     return [save_hdf5("a.hdf5", arrays), tmp_path / "a.npz", tmp_path / "a.pkl"]
 
 
+def test_files_that_are_passed_over_are_named(files, tmp_path, caplog):
+    (tmp_path / "more_logs.csv").write_text("reward")
+    assert len(open_source(tmp_path)) == 3
+    assert "no format that tf_dt reads: more_logs.csv" in caplog.text
+
+
 def test_folders_and_globs_open_in_numeric_order(arrays, save_hdf5, tmp_path):
     paths = [str(save_hdf5(f"runs/part_{number}.hdf5", arrays)) for number in (2, 10)]
     save_hdf5("runs/.partial/part_3.hdf5", arrays)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -45,6 +46,8 @@ _FORMATS = (
 )
 _DATA_OF_A_RUN = "data"
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -66,9 +69,12 @@ def open_name(name: str, request: Request) -> list[Shard]:
     with blame(name):
         found = _locate(name, request.split)
     entered: set[str] = set()
-    shards = [shard for path in found for shard in _open_path(path, request, entered, named=True)]
-    if not shards:
+    opened = [item for path in found for item in _open_path(path, request, entered, named=True)]
+    if not (shards := [item for item in opened if isinstance(item, Shard)]):
         raise InputError(f"{name}: found no data that tf_dt recognises. Expected {_FORMATS}.")
+    if skipped := [item.rpartition("/")[2] for item in opened if isinstance(item, str)]:
+        listed = ", ".join(skipped[:5]) + f" and {len(skipped) - 5:,} more" * (len(skipped) > 5)
+        log.warning("%s: these files are in no format that tf_dt reads: %s", name, listed)
     # The files of one DQN Replay checkpoint all lead to the same shard.
     return list({shard.name: shard for shard in shards}.values())
 
@@ -91,11 +97,16 @@ def _locate(name: str, split: str | None) -> list[str]:
     raise InputError("does not exist, and is neither a TFDS name nor a local Minari id.")
 
 
-def _open_path(path: str, request: Request, entered: set[str], named: bool) -> Iterator[Shard]:
-    """Files that were only found in a folder, not `named`, must have their format's usual name."""
+def _open_path(
+    path: str, request: Request, entered: set[str], named: bool
+) -> Iterator[Shard | str]:
+    """Its shards, and the paths of the files that are not data.
+
+    Files that were only found in a folder, not `named`, must have their format's usual name.
+    """
     with blame(path):
         if not storage.is_folder(path):
-            yield from _open_file(path, request, named)
+            yield from _open_file(path, request, named) or [path]
             return
         real = path if storage.is_remote(path) else os.path.realpath(path)
         if real in entered:  # Through a link, or as a glob's match inside another.
