@@ -32,6 +32,10 @@ def logged_episode(actions=(0, 1, 2, 3), last_discount=0.0, side=84, id_key="epi
     return example
 
 
+def with_only(key):
+    return tf.train.Example(features=tf.train.Features(feature={key: tf.train.Feature()}))
+
+
 @pytest.fixture
 def save_shard(tmp_path):
     def save(*examples, game="Breakout"):
@@ -62,8 +66,8 @@ def test_rl_unplugged_keeps_every_step_and_maps_actions(read, save_shard, id_key
     [
         (logged_episode(actions=[0, 4]), "action 4 is out of range: Breakout has actions 0 to 3"),
         (logged_episode(side=64), r"frames are \[64, 64, 1\]"),
-        (tf.train.Example(features={"feature": {"o_t": {}}}), "holds shuffled .*'rlu_atari'"),
-        (tf.train.Example(features={"feature": {"image": {}}}), "'observations' is missing"),
+        (with_only("o_t"), "holds shuffled .*'rlu_atari'"),
+        (with_only("image"), "'observations' is missing"),
     ],
     ids=["action", "frame", "transitions", "key"],
 )
