@@ -146,7 +146,7 @@ def _spread(
             f"A batch of {total} does not divide among {replicas} devices with "
             f"accumulation {max(accumulation, 1)}."
         )
-    if workers == 1 or not size:
+    if workers == 1 or not total:
         arguments[name] = _divided_by_tensorflow(data, strategy)
         yield
     elif strategy is None:
@@ -157,7 +157,7 @@ def _spread(
         own = rows.own_rows(data, strategy)
         if (batches := _cardinality(data)) == tf.data.UNKNOWN_CARDINALITY:
             if replicas > workers:
-                own = own.rebatch(total // replicas, drop_remainder=True)  # type: ignore[operator]
+                own = own.rebatch(total // replicas, drop_remainder=True)
         else:
             # Keras would count each replica's part as a batch. Endless data also spares the
             # workers asking each other, before every step, whether any has run out.

@@ -49,8 +49,15 @@ def training_batches(
         memory_budget = min(memory_budget, size - 1)
 
     def windows(size: int, worker: tuple[int, int] = (0, 1)) -> tf.data.Dataset:
-        options = {"seed": seed, "start": start, "memory_budget": memory_budget, "worker": worker}
-        return episodes.windows(window_spec, size, augment, **options)
+        return episodes.windows(
+            window_spec,
+            size,
+            augment,
+            seed=seed,
+            start=start,
+            memory_budget=memory_budget,
+            worker=worker,
+        )
 
     if service:
         name = _register(service, strategy, lambda: windows(batch_size // readers))

@@ -15,9 +15,7 @@ import tensorflow as tf
 from tf_dt.errors import InputError, LostWorker, unknown
 from tf_dt.runtime.gpu_memory import JAX_PREALLOCATES, TENSORFLOW_GROWS
 from tf_dt.runtime.ports import require_open_port
-from tf_dt.runtime.workers import from_each_worker as from_each_worker
-from tf_dt.runtime.workers import remote_hosts
-from tf_dt.runtime.workers import worker_of as worker_of
+from tf_dt.runtime.workers import from_each_worker, remote_hosts, worker_of
 
 Kind: TypeAlias = Literal["auto", "one", "gpu", "mirrored", "multi_worker", "tpu"]
 
