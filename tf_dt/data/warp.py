@@ -4,6 +4,7 @@ The functions are pure. They take TensorFlow tensors under any Keras backend, as
 needs, and the backend's own tensors, as a training step needs.
 """
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -12,12 +13,16 @@ import tensorflow as tf
 
 from tf_dt.specs import Tensor
 
-_compiled = tf.function(jit_compile=True, autograph=False)
-
 _TENSORFLOW = SimpleNamespace(
-    **{name: getattr(tf, name) for name in "argsort cast cos floor reshape sin where".split()},  # noqa: SIM905
     arange=tf.range,
+    argsort=tf.argsort,
+    cast=tf.cast,
+    cos=tf.cos,
+    floor=tf.floor,
+    reshape=tf.reshape,
     shape=tf.shape,
+    sin=tf.sin,
+    where=tf.where,
     zeros_like=tf.zeros_like,
 )
 
@@ -52,6 +57,12 @@ def warp(frames: Tensor, motion: Motion) -> Tensor:
     # A gather moves four bytes as fast as one. As a single XLA program, this is four times slower.
     words = _compiled_move(_to_words(frames), motion)
     return tf.ensure_shape(_from_words(words, frames.shape[1]), frames.shape)
+
+
+def _compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """One XLA program for each shape. A plain call would warn of retracing after a few shapes."""
+    traced = tf.function(function, jit_compile=True, autograph=False)
+    return lambda *arguments: traced.get_concrete_function(*arguments)(*arguments)
 
 
 def _move(frames: Tensor, motion: Motion) -> Tensor:
