@@ -58,7 +58,7 @@ def load_pool(
             column, done = [each[key] for each in by_episode], 0
             if flat.dtype == tf.float32:
                 slabs = _slabs(column, observed[block], size)
-                prepared = (form.vectors(key, np.concatenate(slab)) for slab in slabs)
+                prepared: Iterator[Any] = (form.vectors(key, np.concatenate(x)) for x in slabs)
             else:
                 prepared = _frames(_slabs(column, observed[block], 1 + size // SLABS), compress)
             for values in prepared:

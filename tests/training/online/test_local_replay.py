@@ -13,10 +13,11 @@ from tf_dt.training.periodic import Progress
 
 
 def train(out, preset="c51", environments=("CartPole-v1",), steps=300, **online):
+    images = {} if preset == "c51" else {"channels": (2, 2, 2)}
     return tf_dt.train(
         preset,
         out,
-        model={"width": 8, "hidden": (), "channels": (2, 2, 2), "precision": "float32"},
+        model={"width": 8, "hidden": (), "precision": "float32"} | images,
         online={"environments": environments, "warmup": 100, "copies": 2} | online,
         training={"steps": steps, "batch_size": 4, "checkpoint_every": 100},
     )
@@ -85,7 +86,7 @@ def test_several_games_share_one_network_and_each_tries_its_own_actions(tmp_path
 
 def test_what_cannot_learn_online_is_refused(tmp_path):
     online = {"environments": ["CartPole-v1"]}
-    with pytest.raises(InputError, match="Only Q-networks"):
+    with pytest.raises(InputError, match="Only value methods"):
         tf_dt.train("dt", tmp_path / "a", online=online)
     with pytest.raises(InputError, match="no `--data`"):
         tf_dt.train("dqn", tmp_path / "a", online=online, data={"sources": ["x"]})
