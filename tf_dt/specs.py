@@ -13,7 +13,7 @@ State: TypeAlias = dict[str, Any]
 """What an actor carries from step to step: a flat dict with a row for each environment."""
 
 Window: TypeAlias = dict[str, Any]
-"""The one batch format, in training and in play. Every field is `[batch, time, ...]`.
+"""The one batch format, in training and in rollouts. Every field is `[batch, time, ...]`.
 
     observation   an array, or a dict of arrays; frames stay uint8
     action        int32 if discrete, else float32 `[batch, time, size]`
@@ -108,7 +108,7 @@ class DataSpec:
 
     Attributes:
         logged_actions: By task, the discrete actions that its episodes hold. Nothing is known of
-            the others, so no policy plays them. A task that is not listed holds all.
+            the others, so no policy takes them. A task that is not listed holds all.
         offsets: For each part of the observation whose variation float32 would round away, what
             is subtracted from each feature first. The keys are those of `observation_items`.
         extras: Further arrays with a row for each step, which become fields of the windows.
@@ -193,7 +193,7 @@ class WindowSpec:
 
 
 def standard_fields(data: DataSpec) -> dict[str, Any]:
-    """The spec of each field that every window has, in training and in play."""
+    """The spec of each field that every window has, in training and in rollouts."""
     return {
         "observation": data.observation,
         "action": ArraySpec(data.action.shape, data.action.dtype),

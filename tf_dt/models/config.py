@@ -101,7 +101,7 @@ class ModelConfig(Settings, frozen=True):
         return dict(stored)
 
     def clips_rewards_of(self, data: DataSpec) -> bool:
-        """Data that was stored clipped can only be learned, and played, in clipped units."""
+        """Data that was stored clipped can only be learned, and acted on, in clipped units."""
         return self.clip_rewards or any(task.clipped_rewards for task in data.tasks)
 
     @property
