@@ -19,7 +19,7 @@ _MODULES = {
     "mix": "data.episodes",
     "audit": "data.audit",
     "write_rlds": "data.formats.rlds_writer",
-    "CropRotate": "data.augment",
+    "CropRotate": "data.pipeline.augment",
     "DelayedReward": "envs.wrappers",
     "from_preset": "models.presets",
     "register_presets": "models.registry",

@@ -226,7 +226,7 @@ def data_service(
     open_port: OpenPort = False,
 ) -> None:
     """Run a tf.data service, which makes the batches for `train --set data.service=HOST:PORT`."""
-    from tf_dt.data.service import serve
+    from tf_dt.data.pipeline.service import serve
 
     serve(port=port, workers=workers, join=join, host=host, open_port=open_port)
 

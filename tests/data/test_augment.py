@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tests.processes import ROOT
 from tf_dt import CropRotate, InputError
-from tf_dt.data.augment import AugmentSettings
+from tf_dt.data.pipeline.augment import AugmentSettings
 
 FRAMES = np.random.default_rng(0).integers(1, 256, (200, 1, 12, 16, 3), np.uint8).repeat(3, axis=1)
 

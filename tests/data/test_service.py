@@ -10,7 +10,7 @@ import tf_dt
 from tests.builders import counting_episodes
 from tests.processes import free_port
 from tf_dt import InputError
-from tf_dt.data import service
+from tf_dt.data.pipeline import service
 from tf_dt.specs import WindowSpec
 from tf_dt.training import feeding
 

@@ -8,7 +8,7 @@ import pytest
 import tf_dt
 from tests.data.logs import log
 from tf_dt import InputError
-from tf_dt.data import index_file, scanning, stored_index
+from tf_dt.data.indexing import index_file, scanning, stored_index
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from tests.builders import counting_episodes, random_episodes
 from tests.data.brute_force import assert_windows_are_true, operations_of
 from tf_dt import InputError, WindowSpec
 from tf_dt.data.formats import rlds_writer
-from tf_dt.data.lanes import SPANS_AHEAD, Lanes
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.lanes import SPANS_AHEAD, Lanes
+from tf_dt.data.pipeline.rows import RowFormat
+from tf_dt.data.pipeline.windows import decoded_bytes, raising_input_errors
 from tf_dt.data.source import EncodedFrames, encode_png
-from tf_dt.data.windows import decoded_bytes, raising_input_errors
 from tf_dt.specs import ComputedField
 
 K = 4

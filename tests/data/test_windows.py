@@ -11,7 +11,7 @@ from tests.batches import batches
 from tests.builders import counting_episodes, random_episodes
 from tests.data.brute_force import assert_windows_are_true, operations_of
 from tf_dt import InputError, WindowSpec
-from tf_dt.data import in_memory
+from tf_dt.data.pipeline import in_memory
 from tf_dt.data.source import EncodedFrames, encode_png
 from tf_dt.specs import ComputedField, Task, blank_fields, window_fields
 

@@ -16,7 +16,7 @@ from tests.processes import (
     wait_for,
     worker_environments,
 )
-from tf_dt.data import service
+from tf_dt.data.pipeline import service
 from tf_dt.runs.folder import Run
 
 CONFIG = """

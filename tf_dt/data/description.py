@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf_dt.data.digests import combine, digest
-from tf_dt.data.index import Index
+from tf_dt.data.indexing.digests import combine, digest
+from tf_dt.data.indexing.index import Index
 from tf_dt.errors import InputError
 from tf_dt.specs import ActionSpec, DataSpec, Task, describe_observation
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tf_dt.data import selection
 from tf_dt.data.description import data_spec, fingerprint
-from tf_dt.data.index import ENTRY, Index, join, renumbered
+from tf_dt.data.indexing.index import ENTRY, Index, join, renumbered
 from tf_dt.data.reading import read_entries
 from tf_dt.data.source import Episode, Shard
 from tf_dt.envs.atari import games
@@ -21,7 +21,7 @@ from tf_dt.specs import DataSpec, ReturnRange, Task, WindowSpec
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from tf_dt.data.augment import CropRotate
+    from tf_dt.data.pipeline.augment import CropRotate
 
 DEFAULT_MEMORY_BUDGET = 4 * 2**30
 TARGET_PERCENTILE = 99
@@ -156,7 +156,7 @@ class Episodes:
             memory_budget: Bytes of decoded steps to hold. Larger data streams from its shards.
             worker: This process's number and the count of all. It makes only its own rows.
         """
-        from tf_dt.data.windows import window_dataset  # It imports TensorFlow.
+        from tf_dt.data.pipeline.windows import window_dataset  # It imports TensorFlow.
 
         return window_dataset(self, spec, batch_size, augment, seed, start, memory_budget, *worker)
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data.episodes import Episodes
-from tf_dt.data.index import Index, join
+from tf_dt.data.indexing.index import Index, join
+from tf_dt.data.indexing.stored_index import open_and_index
 from tf_dt.data.source import Shard
-from tf_dt.data.stored_index import open_and_index
 from tf_dt.errors import InputError
 
 

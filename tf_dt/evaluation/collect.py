@@ -30,6 +30,7 @@ from tf_dt.evaluation.behaviours import (
     random_action,
 )
 from tf_dt.evaluation.evaluate import EpisodeSettings
+from tf_dt.evaluation.processes import in_workers
 from tf_dt.evaluation.rollout import Actor, record_episodes
 from tf_dt.evaluation.seeds import (
     MAX_ENTRIES,
@@ -38,7 +39,6 @@ from tf_dt.evaluation.seeds import (
     RECORD_BLOCK,
     recording_seeds,
 )
-from tf_dt.evaluation.workers import in_workers
 from tf_dt.runtime.progress import progress
 from tf_dt.runtime.user_modules import import_modules, user_modules
 from tf_dt.settings import Settings, read_toml

@@ -71,7 +71,10 @@ class Tokenizer(keras.layers.Layer):
     @classmethod
     def for_frames(cls, config: TokenizerSettings, dtype: Any) -> Self:
         own = {name: getattr(config, name) for name in cls.settings_read}
-        stacking: dict[str, Any] = {"stack": config.frame_stack, "differences": config.frame_differences}
+        stacking: dict[str, Any] = {
+            "stack": config.frame_stack,
+            "differences": config.frame_differences,
+        }
         return cls(width=config.width, dtype=dtype, **stacking, **own)
 
     def encode(self, inputs: Tensor) -> Tensor:

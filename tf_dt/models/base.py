@@ -14,7 +14,7 @@ from keras import ops
 from tf_dt.errors import InputError, check_version
 from tf_dt.layers.names import named_layers
 from tf_dt.layers.observations import ObservationTokens, convolves
-from tf_dt.models import compiling, inputs, registry, statistics, terms, unused
+from tf_dt.models import adapting, compiling, inputs, registry, terms, unused
 from tf_dt.models.config import ModelConfig
 from tf_dt.models.data import Data
 from tf_dt.models.optimizer import ParameterGroup
@@ -125,12 +125,12 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
 
     def adapt(self, episodes: Data) -> None:
         """Takes the statistics of the training data into non-trainable weights."""
-        statistics.standardise(self, episodes)
+        adapting.standardise(self, episodes)
 
     def transfer_to(self, model: "WindowModel") -> None:
         """Gives these trained weights, statistics included, to a model that starts from them."""
-        statistics.copy_weights(self, model)
-        statistics.move_means(model, self.data.offsets)
+        adapting.copy_weights(self, model)
+        adapting.move_means(model, self.data.offsets)
 
     def unused_settings(self) -> dict[str, str]:
         """Why each setting that would do nothing in this model would not, by dotted key."""

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_dt.errors import InputError
-from tf_dt.models import rows
+from tf_dt.models import worker_rows
 from tf_dt.runtime import passes
 from tf_dt.runtime.workers import remote_hosts, worker_of
 
@@ -139,8 +139,8 @@ def _spread(
     if not isinstance(data, tf.data.Dataset):
         yield
         return
-    size, replicas = rows.batch_rows(data), model.replica_count()
-    total = size * workers if size and rows.has_own_rows(data) else size
+    size, replicas = worker_rows.batch_rows(data), model.replica_count()
+    total = size * workers if size and worker_rows.has_own_rows(data) else size
     if total and (accumulation or workers > 1) and total % (replicas * max(accumulation, 1)):
         raise InputError(
             f"A batch of {total} does not divide among {replicas} devices with "
@@ -150,11 +150,11 @@ def _spread(
         arguments[name] = _divided_by_tensorflow(data, strategy)
         yield
     elif strategy is None:
-        arguments[name] = rows.own_rows(data, strategy)
+        arguments[name] = worker_rows.own_rows(data, strategy)
         with _keras_not_sharding():
             yield
     else:
-        own = rows.own_rows(data, strategy)
+        own = worker_rows.own_rows(data, strategy)
         if (batches := _cardinality(data)) == tf.data.UNKNOWN_CARDINALITY:
             if replicas > workers:
                 own = own.rebatch(total // replicas, drop_remainder=True)
@@ -163,7 +163,7 @@ def _spread(
             # workers asking each other, before every step, whether any has run out.
             wanted = arguments.get(steps) or batches
             arguments[steps] = wanted if batches < 0 else min(wanted, batches)
-            own = rows.for_each_replica(own.repeat(), replicas // workers)
+            own = worker_rows.for_each_replica(own.repeat(), replicas // workers)
         arguments[name] = strategy.distribute_datasets_from_function(lambda _: own)
         yield
 
@@ -171,8 +171,10 @@ def _spread(
 def _divided_by_tensorflow(data: tf.data.Dataset, strategy: tf.distribute.Strategy | None) -> Any:
     if strategy is None or not (remote_hosts(strategy) or worker_of(strategy)[1] > 1):
         return data
-    if not rows.has_own_rows(data):  # By default, each host would read its share of the files.
-        data = rows.with_shard_policy(data, tf.data.experimental.AutoShardPolicy.DATA)
+    if not worker_rows.has_own_rows(
+        data
+    ):  # By default, each host would read its share of the files.
+        data = worker_rows.with_shard_policy(data, tf.data.experimental.AutoShardPolicy.DATA)
     return strategy.experimental_distribute_dataset(data)
 
 

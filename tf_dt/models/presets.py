@@ -72,7 +72,9 @@ def preset_for(
     model = chosen["model"] if isinstance(chosen.get("model"), Mapping) else {}
 
     kind = registry.family_of(model)
-    fitted: dict[str, Any] = kind.Config.from_data(episodes, model, online) | {"family": kind.family}
+    fitted: dict[str, Any] = kind.Config.from_data(episodes, model, online) | {
+        "family": kind.family
+    }
     pixels = fitted.get("context", 1) * sum(math.prod(image.shape) for image in images)
     batch_size = min(BATCH_SIZE, max(1, PIXELS_IN_A_BATCH // max(1, pixels)))
     return merge({"model": fitted, "training": {"batch_size": batch_size}}, chosen)

@@ -10,7 +10,7 @@ import keras
 import pydantic
 from pydantic import Field, PositiveInt, SerializeAsAny
 
-from tf_dt.data.augment import AugmentSettings, CropRotate
+from tf_dt.data.pipeline.augment import AugmentSettings, CropRotate
 from tf_dt.envs.registry import refuse_imports
 from tf_dt.errors import InputError
 from tf_dt.models.config import ModelConfig

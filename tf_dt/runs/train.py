@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_dt.data.audit import audit
-from tf_dt.data.windows import raising_input_errors
+from tf_dt.data.pipeline.windows import raising_input_errors
 from tf_dt.errors import InputError, Stopped
 from tf_dt.models import registry
 from tf_dt.models.base import WindowModel

@@ -10,8 +10,8 @@ import numpy as np
 
 from tf_dt.errors import InputError, check_version
 from tf_dt.layers.names import named_variables
+from tf_dt.models.adapting import move_means
 from tf_dt.models.optimizer import load_named, load_positional, named_state
-from tf_dt.models.statistics import move_means
 from tf_dt.runtime import storage
 from tf_dt.training.periodic import Periodic
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_dt.data import service as data_service
 from tf_dt.data.episodes import Episodes
-from tf_dt.data.windows import decoded_bytes
+from tf_dt.data.pipeline import service as data_service
+from tf_dt.data.pipeline.windows import decoded_bytes
 from tf_dt.errors import InputError
-from tf_dt.models import rows
+from tf_dt.models import worker_rows
 from tf_dt.runtime import passes
 from tf_dt.runtime.workers import from_each_worker, remote_hosts, worker_of
 from tf_dt.specs import Window, WindowSpec
@@ -67,14 +67,14 @@ def training_batches(
         if not service:
             return windows(batch_size, (reader, readers))
         dataset = data_service.read(service, name).prefetch(2)
-        return rows.as_own_rows(dataset) if readers > 1 else dataset
+        return worker_rows.as_own_rows(dataset) if readers > 1 else dataset
 
     if not hosts:
         return own_rows(number)
 
     def on_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
         dataset = _sent_to_current_device(lambda: own_rows(context.input_pipeline_id))
-        return rows.for_each_replica(dataset, context.num_replicas_in_sync // hosts)
+        return worker_rows.for_each_replica(dataset, context.num_replicas_in_sync // hosts)
 
     return strategy.distribute_datasets_from_function(on_host)
 

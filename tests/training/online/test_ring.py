@@ -6,9 +6,9 @@ import pytest
 import tf_dt
 from tests.builders import counting_episodes, random_episodes
 from tests.data.brute_force import assert_windows_are_true
-from tf_dt.data import in_memory
-from tf_dt.data.batching import Draws
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline import in_memory
+from tf_dt.data.pipeline.batching import Draws
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.training.online.ring import Ring
 
 

@@ -11,7 +11,7 @@ from tf_dt.algorithms.contrastive.config import RepresentationConfig
 from tf_dt.algorithms.udrl.model import FeedForwardModel
 from tf_dt.layers import AttentionMask, LayerNorm, TokenLayout, Transformer, heads
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
-from tf_dt.models import statistics, supervised
+from tf_dt.models import adapting, supervised
 from tf_dt.models.base import WindowModel
 from tf_dt.models.terms import Term
 from tf_dt.ops import losses, random, replicas
@@ -137,8 +137,8 @@ class RepresentationModel(FeedForwardModel, family="representation"):
         if isinstance(model, RepresentationModel) or not isinstance(model, FeedForwardModel):
             super().transfer_to(model)
         else:
-            statistics.copy_weights(self.encoder, model.encoder)
-            statistics.move_means(model, self.data.offsets)
+            adapting.copy_weights(self.encoder, model.encoder)
+            adapting.move_means(model, self.data.offsets)
 
     def unused_settings(self) -> dict[str, str]:
         keys = "layers", "heads", "head_size", "mlp_width", "mask_ratio"

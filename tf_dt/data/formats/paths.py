@@ -106,7 +106,10 @@ def _open_path(
     """
     with blame(path):
         if not storage.is_folder(path):
-            yield from _open_file(path, request, named) or [path]
+            if opened := _open_file(path, request, named):
+                yield from opened
+            else:
+                yield path
             return
         real = path if storage.is_remote(path) else os.path.realpath(path)
         if real in entered:  # Through a link, or as a glob's match inside another.

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tf_dt.data.formats import assembly, rlds_steps, tfds_folder
 from tf_dt.data.formats.rlds_layout import Layout
+from tf_dt.data.indexing.stored_index import store_index
 from tf_dt.data.source import Episode
-from tf_dt.data.stored_index import store_index
 from tf_dt.errors import InputError
 from tf_dt.runtime import storage
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.batching import Draws
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.batching import Draws
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.policies.policy import following
 from tf_dt.runtime.progress import progress
 from tf_dt.training.online.experience import ExperienceLog

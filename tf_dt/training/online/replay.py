@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_dt.data.augment import CropRotate
+from tf_dt.data.pipeline.augment import CropRotate
 from tf_dt.models.base import WindowModel
 from tf_dt.training.online.exploration import OnlineSettings
 from tf_dt.training.periodic import Periodic

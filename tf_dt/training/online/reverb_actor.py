@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import optree
 
-from tf_dt.data.in_memory import pool_of
-from tf_dt.data.pool import gather_steps
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.in_memory import pool_of
+from tf_dt.data.pipeline.pool import gather_steps
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.data.source import Episode
 from tf_dt.envs.registry import refuse_imports
 from tf_dt.models.base import WindowModel

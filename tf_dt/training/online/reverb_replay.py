@@ -15,9 +15,9 @@ import keras
 import optree
 import tensorflow as tf
 
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.batching import Draws
-from tf_dt.data.rows import RowFormat, graph_function
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.batching import Draws
+from tf_dt.data.pipeline.rows import RowFormat, without_autograph
 from tf_dt.errors import InputError
 from tf_dt.specs import Window, blank_fields
 from tf_dt.training.online.replay import Replay
@@ -88,7 +88,7 @@ class ReverbReplay(Replay):
             )
 
         batches = items.batch(self.batch_size, drop_remainder=True).enumerate(self.step)
-        return batches.map(graph_function(window)).prefetch(2)
+        return batches.map(without_autograph(window)).prefetch(2)
 
     def fire(self, logs: Mapping[str, float]) -> None:
         self._publish()

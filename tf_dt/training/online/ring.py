@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data import in_memory
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.batching import Draws
-from tf_dt.data.pool import FIRST, ORIGIN, STOP, Pool
-from tf_dt.data.rows import RowFormat, graph_function
+from tf_dt.data.pipeline import in_memory
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.batching import Draws
+from tf_dt.data.pipeline.pool import FIRST, ORIGIN, STOP, Pool
+from tf_dt.data.pipeline.rows import RowFormat, without_autograph
 from tf_dt.data.source import Episode
 from tf_dt.specs import Window
 
@@ -58,7 +58,7 @@ class Ring:
             )
 
         numbers = tf.data.Dataset.range(start // draws.chunk, tf.int64.max)
-        return draws.batches(numbers.map(graph_function(chunk)), start)
+        return draws.batches(numbers.map(without_autograph(chunk)), start)
 
     def _still_held(self, spans: np.ndarray) -> np.ndarray:
         """Without the windows that would reach back to a row that has been overwritten."""

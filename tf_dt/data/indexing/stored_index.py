@@ -12,9 +12,9 @@ from typing import Any
 
 from tf_dt.data.formats import open_source
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.index import Index, join
-from tf_dt.data.index_file import read_index, write_index
-from tf_dt.data.scanning import index_shards
+from tf_dt.data.indexing.index import Index, join
+from tf_dt.data.indexing.index_file import read_index, write_index
+from tf_dt.data.indexing.scanning import index_shards
 from tf_dt.data.source import Shard
 from tf_dt.errors import InputError
 from tf_dt.runtime import storage

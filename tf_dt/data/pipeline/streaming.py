@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.batching import Draws, Purpose, numbered
-from tf_dt.data.conversion import as_records
-from tf_dt.data.lanes import Lanes
-from tf_dt.data.pool import ORIGIN, Pool
-from tf_dt.data.rows import IndexedEpisodes, RowFormat, graph_function
-from tf_dt.data.spans import Span, SpanReader
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.batching import Draws, Purpose, numbered
+from tf_dt.data.pipeline.conversion import as_records
+from tf_dt.data.pipeline.lanes import Lanes
+from tf_dt.data.pipeline.pool import ORIGIN, Pool
+from tf_dt.data.pipeline.rows import IndexedEpisodes, RowFormat, without_autograph
+from tf_dt.data.pipeline.spans import Span, SpanReader
 from tf_dt.specs import Tensor
 
 USES_OF_A_STEP = 4
@@ -51,7 +51,7 @@ def streamed_chunks(
             return reader.lane(key, bundles[at], skipped * lanes.spans)
 
         spans = tf.data.Dataset.range(len(lanes)).interleave(
-            graph_function(lane), len(lanes), num_parallel_calls=len(lanes), deterministic=True
+            without_autograph(lane), len(lanes), num_parallel_calls=len(lanes), deterministic=True
         )
         pools = number * lanes.pools + tf.range(skipped * size, lanes.pools * size) // size
         labels = tf.stack([tf.fill(tf.shape(pools), pass_number), pools], axis=1)
@@ -69,7 +69,7 @@ def streamed_chunks(
             tf.constant(np.cumsum(np.tile(lanes.stretches[:, 1], lanes.spans))),
         )
         numbers = tf.data.Dataset.range(tf.maximum(number * chunks, first), (number + 1) * chunks)
-        chunk = graph_function(lambda at: draws.chunk_of(pool, form, augment, pass_number, at))
+        chunk = without_autograph(lambda at: draws.chunk_of(pool, form, augment, pass_number, at))
         # Drawn in here, the last chunk lets go of this pool before the one after next is begun.
         return numbers.map(chunk, tf.data.AUTOTUNE, deterministic=True)
 
@@ -78,9 +78,9 @@ def streamed_chunks(
     options.experimental_optimization.map_and_batch_fusion = True
     return (
         numbered(pass_numbers, first_pool // lanes.pools)
-        .flat_map(graph_function(spans_of_round))
-        .map(graph_function(checked), 2, deterministic=True)
+        .flat_map(without_autograph(spans_of_round))
+        .map(without_autograph(checked), 2, deterministic=True)
         .batch(size, drop_remainder=True)
-        .flat_map(graph_function(chunks_of_pool))
+        .flat_map(without_autograph(chunks_of_pool))
         .with_options(options)
     )

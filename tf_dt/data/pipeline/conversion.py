@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from tf_dt.data.formats import open_source, rlds_writer
-from tf_dt.data.rows import IndexedEpisodes
+from tf_dt.data.indexing.stored_index import cache_folder
+from tf_dt.data.pipeline.rows import IndexedEpisodes
 from tf_dt.data.source import Records
-from tf_dt.data.stored_index import cache_folder
 from tf_dt.errors import InputError
 from tf_dt.runtime.progress import progress
 

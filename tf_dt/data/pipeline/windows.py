@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tf_dt.data import in_memory
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.batching import Draws, chunk_size, numbered
-from tf_dt.data.rows import IndexedEpisodes, RowFormat, graph_function
-from tf_dt.data.spans import DAMAGED
-from tf_dt.data.streaming import streamed_chunks
+from tf_dt.data.pipeline import in_memory
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.batching import Draws, chunk_size, numbered
+from tf_dt.data.pipeline.rows import IndexedEpisodes, RowFormat, without_autograph
+from tf_dt.data.pipeline.spans import DAMAGED
+from tf_dt.data.pipeline.streaming import streamed_chunks
 from tf_dt.errors import InputError
 from tf_dt.runtime import passes
 from tf_dt.runtime.progress import progress
@@ -79,7 +79,7 @@ def _loaded_chunks(
     compress = decoded_bytes(episodes, form.spec) > in_memory.MOST_UNCOMPRESSED
     with progress("Loading", "episode", episodes, leave=False) as loading:
         pool = in_memory.load_pool(loading, table, tasks, form, compress)
-    chunk = graph_function(lambda *numbers: draws.chunk_of(pool, form, augment, *numbers))
+    chunk = without_autograph(lambda *numbers: draws.chunk_of(pool, form, augment, *numbers))
     return numbered(pass_numbers, first).map(chunk, tf.data.AUTOTUNE, deterministic=True)
 
 

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.lanes import Lanes
-from tf_dt.data.rows import IndexedEpisodes, RowFormat, graph_function
+from tf_dt.data.pipeline.lanes import Lanes
+from tf_dt.data.pipeline.rows import IndexedEpisodes, RowFormat, without_autograph
 from tf_dt.data.source import Records
-from tf_dt.specs import ArraySpec, Tensor, map_observation, observation_items
+from tf_dt.specs import (
+    ArraySpec,
+    Tensor,
+    from_observation_items,
+    map_observation,
+    observation_items,
+)
 
 DAMAGED = (
     "A record or frame cannot be read, or has changed since it was indexed. "
@@ -65,7 +71,7 @@ class SpanReader:
         counts = tf.unique_with_counts((lap * len(self._paths) + file)[skip:], tf.int64)[2]
         stops = skip + tf.cumsum(counts)
         return tf.data.Dataset.from_tensor_slices((stops - counts, stops)).flat_map(
-            graph_function(lambda a, b: self._of_file(file[a], episode[a:b], depth[a:b]))
+            without_autograph(lambda a, b: self._of_file(file[a], episode[a:b], depth[a:b]))
         )
 
     def checked(self, expected: tf.Tensor, file: tf.Tensor, span: Span) -> Span:
@@ -91,10 +97,12 @@ class SpanReader:
 
         spans = (
             tf.data.Dataset.zip((wanted, records))
-            .filter(graph_function(lambda wanted, _: wanted[1] > 0))
-            .map(graph_function(cut))
+            .filter(without_autograph(lambda wanted, _: wanted[1] > 0))
+            .map(without_autograph(cut))
             .unbatch()
-            .map(graph_function(self._decoded), tf.data.AUTOTUNE if len(self._lanes) < 4 else None)
+            .map(
+                without_autograph(self._decoded), tf.data.AUTOTUNE if len(self._lanes) < 4 else None
+            )
             .ignore_errors(log_warning=True)
         )
         missing = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), spans.element_spec)
@@ -135,7 +143,7 @@ class SpanReader:
             for key, field in observation_items(form.data.observation).items()
         }
         return {
-            "observation": form.observation_of(parts),
+            "observation": from_observation_items(parts),
             "action": tf.cast(raw["action"], form.data.action.dtype),
             "reward": tf.cast(raw["reward"], tf.float32),
             "extras": {
@@ -222,5 +230,5 @@ def _decode(encoded: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     count = tf.size(encoded)
     filled = tf.concat([encoded, tf.fill([-count % FRAMES_AN_ITERATION], encoded[0])], 0)
     groups = tf.reshape(filled, (-1, FRAMES_AN_ITERATION))
-    frames = tf.map_fn(graph_function(several), groups, fn_output_signature=tf.uint8)
+    frames = tf.map_fn(without_autograph(several), groups, fn_output_signature=tf.uint8)
     return tf.reshape(frames, (-1, *shape))[:count]

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tf_dt.data import digests, limits
+from tf_dt.data import limits
 from tf_dt.data.blocks import blocks_of
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.index import ENTRY, Index, join
+from tf_dt.data.indexing import digests
+from tf_dt.data.indexing.index import ENTRY, Index, join
+from tf_dt.data.indexing.statistics import Moments
 from tf_dt.data.source import Block, Episode, Finding, Shard, Unused
-from tf_dt.data.statistics import Moments
 from tf_dt.specs import ArraySpec, map_observation, observation_items
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

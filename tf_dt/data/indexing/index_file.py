@@ -9,8 +9,8 @@ import numpy as np
 import pydantic
 
 from tf_dt.data.formats.npz import open_archive
-from tf_dt.data.index import ENTRY, Index
-from tf_dt.data.statistics import Moments
+from tf_dt.data.indexing.index import ENTRY, Index
+from tf_dt.data.indexing.statistics import Moments
 from tf_dt.runtime import storage
 from tf_dt.specs import ArraySpec, ObservationSpec, Task
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.augment import CropRotate
-from tf_dt.data.pool import Pool, draw_windows
-from tf_dt.data.rows import RowFormat, graph_function
+from tf_dt.data.pipeline.augment import CropRotate
+from tf_dt.data.pipeline.pool import Pool, draw_windows
+from tf_dt.data.pipeline.rows import RowFormat, without_autograph
 from tf_dt.specs import Tensor, Window
 
 CHUNK_BYTES, MOST_IN_A_CHUNK = 2**20, 50
@@ -98,4 +98,4 @@ def numbered(pass_numbers: tf.data.Dataset, first: int) -> tf.data.Dataset:
         numbers = tf.data.Dataset.range(first, tf.int64.max)
         return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(pass_number).repeat(), numbers))
 
-    return pass_numbers.flat_map(graph_function(pairs))
+    return pass_numbers.flat_map(without_autograph(pairs))

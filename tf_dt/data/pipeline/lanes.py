@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.errors import InputError
 from tf_dt.specs import Tensor
 

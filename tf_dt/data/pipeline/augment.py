@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 from pydantic import Field
 
-from tf_dt.data.warp import Motion, ops_for, warp
+from tf_dt.data.pipeline.warp import Motion, ops_for, warp
 from tf_dt.errors import InputError
 from tf_dt.settings import Settings
 from tf_dt.specs import Tensor, map_observation

@@ -1,4 +1,4 @@
-"""Setting a model's observation statistics: from data, or along with another model's weights."""
+"""Adapting a new model: to the statistics of its data, or to another model's weights."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data import limits
-from tf_dt.data.statistics import Moments
+from tf_dt.data.indexing.statistics import Moments
 from tf_dt.errors import InputError
 from tf_dt.specs import ArraySpec, ObservationSpec, Task, describe_observation
 

@@ -10,10 +10,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.pool import Pool
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.pool import Pool
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.data.source import Episode
-from tf_dt.specs import ArraySpec, Tensor, Window, map_observation, observation_items
+from tf_dt.specs import (
+    ArraySpec,
+    Tensor,
+    Window,
+    from_observation_items,
+    map_observation,
+    observation_items,
+)
 
 MOST_UNCOMPRESSED = 2**30
 """Bytes of decoded steps. Above this, compressing frames is worth its time."""
@@ -65,7 +72,7 @@ def load_pool(
                 flat = _written(flat, places[done : done + len(values)], values)
                 done += len(values)
             parts[key] = flat
-        rows["observation"] = form.observation_of(parts)
+        rows["observation"] = from_observation_items(parts)
     spans = np.stack([origins, steps, counts, tasks, np.zeros_like(steps), windows], axis=1)
     return Pool(rows, tf.constant(spans), tf.constant(np.cumsum(windows * table["weight"])))
 

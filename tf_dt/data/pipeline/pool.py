@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_dt.data.rows import RowFormat
+from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.specs import ArraySpec, Tensor, Window, map_observation
 
 ORIGIN, STEPS, ROWS, TASK, FIRST, STOP = range(6)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
-from tf_dt.data.index import Index
-from tf_dt.data.measure import index_shard
+from tf_dt.data.indexing.index import Index
+from tf_dt.data.indexing.measure import index_shard
 from tf_dt.data.source import Shard
 from tf_dt.errors import InputError
 from tf_dt.runtime.progress import progress

@@ -20,7 +20,7 @@ from tf_dt.specs import DataSpec, Tensor, Window, WindowSpec, blank_fields, wind
 DERIVED = ("timestep", "task", "valid")
 """The fields that follow from a row's place, and so are not stored."""
 
-graph_function = tf.autograph.experimental.do_not_convert
+without_autograph = tf.autograph.experimental.do_not_convert
 """Marks a function for tf.data as free of Python branches, which saves converting its source."""
 
 
@@ -77,12 +77,6 @@ class RowFormat:
         if offset := (self.spec.data or self.data).offsets.get(key):
             part = tf.cast(part, tf.float64) - np.reshape(offset, part.shape[1:])
         return tf.cast(part, tf.float32)
-
-    def observation_of(self, parts: Mapping[str, Any]) -> Any:
-        """The inverse of `observation_items`."""
-        if isinstance(self.data.observation, Mapping):
-            return {key: parts[f"observation/{key}"] for key in self.data.observation}
-        return parts["observation"]
 
     def step_fields(
         self, raw: Mapping[str, Any], steps: Tensor, terminal: Tensor, task: Tensor
