@@ -115,6 +115,12 @@ def test_delayed_rewards_and_added_fields_hold_in_the_graph(large):
     np.testing.assert_array_equal(window["total"], window["return_to_go"])
 
 
+def test_an_added_field_that_fails_is_named(large):
+    ratio = ComputedField("ratio", lambda e: tf.debugging.check_numerics(e["reward"] / 0, "ratio"))
+    with pytest.raises(InputError, match="fields failed: ratio"), raising_input_errors():
+        next(streamed(large[1], WindowSpec(K, fields=(ratio,)), 500))
+
+
 def test_other_formats_are_converted_once_with_all_that_they_hold(tmp_path, monkeypatch):
     monkeypatch.setenv("TF_DT_CACHE", str(tmp_path))
     originals = counting_episodes([300] * 20)

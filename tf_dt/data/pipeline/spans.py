@@ -76,7 +76,10 @@ class SpanReader:
 
     def checked(self, expected: tf.Tensor, file: tf.Tensor, span: Span) -> Span:
         """Raises an error that names the file, if any span before this one failed."""
-        intact = tf.Assert(tf.equal(span["number"], expected), [DAMAGED, self._paths[file]])
+        culprit = self._paths[file]
+        if added := ", ".join(field.name for field in self._form.spec.fields):
+            culprit += f". If the file is sound, computing one of these fields failed: {added}"
+        intact = tf.Assert(tf.equal(span["number"], expected), [DAMAGED, culprit])
         with tf.control_dependencies([intact]):
             return {"rows": span["rows"], "place": tf.identity(span["place"])}
 
