@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import random
 import signal
@@ -115,7 +116,9 @@ def test_nothing_of_the_users_is_overwritten(data, finished):
 
 def test_a_run_starts_from_anothers_weights_on_other_data(finished, tmp_path):
     data, tmp_path = tmp_path, tmp_path / "run"
-    tf_dt.write_rlds(random_episodes("continuous", [3, 40]), data / "continuous")
+    episodes = random_episodes("continuous", [3, 40])
+    in_reach = [dataclasses.replace(episode, action=episode.action / 2) for episode in episodes]
+    tf_dt.write_rlds(in_reach, data / "continuous")
     model = train(data, tmp_path, init=str(finished[0]), seed=5, optimizer={"learning_rate": 1e-9})
     assert model.config.return_scale == finished[1].config.return_scale
     for new, old in zip(model.get_weights(), finished[1].get_weights(), strict=True):
