@@ -56,7 +56,9 @@ class EncodedFrames:
 
 def encode_png(frame: np.ndarray) -> bytes:
     """One `[height, width, channels]` frame, grey, RGB or RGBA."""
-    return cv2.imencode(".png", _swap_red_and_blue(frame))[1].tobytes()
+    # With OpenCV's default, which finds only runs, game frames take twice as long to decode.
+    level = cv2.IMWRITE_PNG_COMPRESSION, 3
+    return cv2.imencode(".png", _swap_red_and_blue(frame), level)[1].tobytes()
 
 
 def decode_image(encoded: bytes) -> np.ndarray:

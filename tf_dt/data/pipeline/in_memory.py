@@ -63,7 +63,7 @@ def load_pool(
         by_episode = [observation_items(episode.observation) for episode in some]
         for key, flat in observation_items(rows["observation"]).items():
             column, done = [each[key] for each in by_episode], 0
-            if flat.dtype == tf.float32:
+            if tf.is_tensor(flat) and flat.dtype == tf.float32:
                 slabs = _slabs(column, observed[block], size)
                 prepared: Iterator[Any] = (form.vectors(key, np.concatenate(x)) for x in slabs)
             else:
@@ -73,6 +73,7 @@ def load_pool(
                 done += len(values)
             parts[key] = flat
         rows["observation"] = from_observation_items(parts)
+    rows["observation"] = map_observation(tf.convert_to_tensor, rows["observation"])
     spans = np.stack([origins, steps, counts, tasks, np.zeros_like(steps), windows], axis=1)
     return Pool(rows, tf.constant(spans), tf.constant(np.cumsum(windows * table["weight"])))
 
@@ -92,11 +93,13 @@ def pool_of(episodes: Sequence[Episode], form: RowFormat, compress: bool = False
 
 
 def blank_rows(form: RowFormat, capacity: int, compress: bool) -> Window:
-    """The rows of an empty pool."""
+    """The rows of an empty pool. Compressed frames are an array of `bytes`."""
 
-    def zeros(field: ArraySpec, compress: bool) -> tf.Tensor:
-        if compress and field.is_image:
-            return tf.fill([1 + capacity], _compressed(np.zeros(field.shape, np.uint8)))
+    def zeros(field: ArraySpec, compress: bool) -> Tensor:
+        if compress and field.is_image:  # Each write to a tensor of strings would copy all of it.
+            return np.array([_compressed(np.zeros(field.shape, np.uint8))], object).repeat(
+                1 + capacity
+            )
         # Unlike `tf.zeros`, this always gives a buffer of its own, which can be written in place.
         return tf.fill((1 + capacity, *field.shape), np.zeros((), field.dtype))
 
@@ -140,5 +143,8 @@ def _frames(slabs: Iterable[list[Any]], compress: bool) -> Iterator[Any]:
         yield from threads.map(prepared, slabs)
 
 
-def _written(flat: tf.Tensor, places: np.ndarray, values: Tensor) -> tf.Tensor:
+def _written(flat: Tensor, places: np.ndarray, values: Any) -> Tensor:
+    if isinstance(flat, np.ndarray):
+        flat[places] = np.array(values, object)
+        return flat
     return tf.raw_ops.InplaceUpdate(x=flat, i=places.astype(np.int32), v=values)
