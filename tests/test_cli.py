@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -6,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from tests.model_files import named, rewrite
 from tf_dt import cli, load_episodes
-from tf_dt.arguments import settings_from
+from tf_dt.cli.arguments import settings_from
 from tf_dt.runs import quickstart
 
 TINY = ["--set", "model.width=16", "--set", "model.layers=1"]
@@ -33,6 +36,22 @@ def test_help_loads_no_heavy_library():
     code = "import sys, tf_dt.cli; print({'keras', 'numpy', 'tensorflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
     assert "quickstart" in tf_dt("--help").stdout
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+def test_each_command_has_a_whole_summary_and_examples_that_parse(name):
+    command = typer.main.get_command(cli.app).commands[name]
+    summary = command.help.partition("\n\n")[0]
+    assert " ".join(summary.split()) in " ".join(invoke("--help").split())
+    examples = re.findall(rf"^ +tf-dt {name}\b(.*)$", invoke(name, "--help"), re.MULTILINE)
+    assert examples
+    for example in examples:
+        command.make_context(name, shlex.split(example))
+
+
+def test_the_version_is_the_packages():
+    (version,) = re.findall(r'version="(.*)"', (Path(__file__).parents[1] / "setup.py").read_text())
+    assert invoke("--version") == f"tf-dt {version}\n"
 
 
 def test_an_expected_error_is_one_line_without_tensorflows_noise(tmp_path):

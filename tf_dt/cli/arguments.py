@@ -13,7 +13,14 @@ class Command(TyperCommand):
     """Reads `--data a b` as `--data a --data b`, so that a shell's globs work.
 
     It also refuses an option that takes one value and is given two, of which Click keeps the last.
+    Its help has the docstring's first paragraph as an uncut summary, and its examples as written.
     """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        text = self.help or ""
+        self.short_help = text.partition("\n\n")[0]
+        self.help = text.replace("\n\nExample", "\n\n\b\nExample")  # Click's mark for "as it is".
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spread: list[str] = []
