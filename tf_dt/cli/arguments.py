@@ -53,3 +53,11 @@ def settings_from(assignments: list[str] | None, **options: Any) -> dict[str, An
                     f"{key} is set to {value}, but another argument sets it too. Give it once."
                 )
     return settings
+
+
+def inference_from(assignments: list[str] | None) -> dict[str, Any]:
+    """The inference settings from `--set`, with or without their table's name in `train`."""
+    bare = [x.strip().removeprefix("model.").removeprefix("inference.") for x in assignments or []]
+    if "precision" in (settings := settings_from(bare)):
+        raise InputError("precision is no inference setting. `tf-dt export --precision` sets it.")
+    return settings

@@ -25,6 +25,10 @@ Online = Annotated[
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.context=30.")
 ]
+Inference = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="An inference setting, as in kappa=0."),
+]
 OpenPort = Annotated[
     bool,
     typer.Option(

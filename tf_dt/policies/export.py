@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import keras
 import pydantic
@@ -45,15 +46,16 @@ def export(policy: Policy, out: str | PathLike[str]) -> None:
 
 
 def export_stored(
-    path: str | PathLike[str], out: str | PathLike[str], precision: str = "auto"
+    path: str | PathLike[str], out: str | PathLike[str], precision: str = "auto", **inference: Any
 ) -> None:
-    """Exports the model of a run folder or a `.keras` file, under any Keras backend."""
+    """Exports the model that `load_model` finds at `path`, under any Keras backend."""
     if keras.backend.backend() == "tensorflow":
-        export(make_policy(load_model(path), precision), out)
+        export(make_policy(load_model(path), precision, **inference), out)
         return
     # A process has one backend, and a SavedModel needs TensorFlow's.
     imports = [f"--import={name}" for name in user_modules()]
-    arguments = ["export", f"--out={out}", f"--precision={precision}", "--", str(path)]
+    changes = [f"--set={key}={json.dumps(value)}" for key, value in inference.items()]
+    arguments = ["export", f"--out={out}", f"--precision={precision}", *changes, "--", str(path)]
     child = subprocess.run(
         [sys.executable, "-P", "-m", "tf_dt", *imports, *arguments],
         env=os.environ | {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)},
@@ -65,15 +67,22 @@ def export_stored(
         raise InputError(f"Exporting {path} on the TensorFlow backend failed. {cause}")
 
 
-def load_policy(path: str | PathLike[str]) -> Policy:
-    """The policy of a run or a `.keras` file, or an exported one.
+def load_policy(path: str | PathLike[str], **inference: Any) -> Policy:
+    """The policy of a run, a checkpoint such as `RUN@best` or a `.keras` file, or an exported one.
 
     A run's policy is built from its `model.keras`, and no code from the run is executed. An
     exported SavedModel is a program: name only those that you trust.
+
+    Args:
+        inference: Overrides of the model's `inference` settings, such as `kappa=0`.
     """
     given = storage.location(path)
     is_run = any(storage.exists(f"{given}/{name}") for name in (MODEL, "config.json"))
     if not is_run and storage.exists(f"{given}/{CARD}"):
+        if inference:
+            raise InputError(
+                f"{given} is exported, so its inference settings are fixed. Name its run instead."
+            )
         return _load_saved_model(given)
     if storage.is_folder(given) and not storage.exists(f"{given}/{MODEL}"):
         if storage.exists(f"{given}/policy/{CARD}"):
@@ -83,9 +92,9 @@ def load_policy(path: str | PathLike[str]) -> Policy:
             )
         raise InputError(f"{given} is neither a finished run nor a policy that tf_dt exported.")
     if keras.backend.backend() == "tensorflow":
-        return make_policy(load_model(given))
+        return make_policy(load_model(given), **inference)
     with tempfile.TemporaryDirectory() as folder:
-        export_stored(given, f"{folder}/policy")
+        export_stored(given, f"{folder}/policy", **inference)
         return _load_saved_model(f"{folder}/policy")
 
 

@@ -1,16 +1,20 @@
-"""Loads a `.keras` file from anyone. Nothing that the file names is imported or run."""
+"""Loads a `.keras` file or checkpoint from anyone. Nothing that it names is imported or run."""
 
 import json
+import os
 import zipfile
 from collections.abc import Iterator
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tf_dt.errors import InputError
 from tf_dt.models.base import WindowModel
 from tf_dt.models.registry import IMPORT_ADVICE, model_classes
+from tf_dt.policies.checkpoint_file import checkpoint_of, restore_weights, split_name
 from tf_dt.runtime import storage
 
 MODEL = "model.keras"
@@ -18,32 +22,59 @@ MOST_CONFIG_BYTES = 2**26
 
 
 def load_model(path: str | PathLike[str]) -> WindowModel:
-    """The uncompiled model of a run folder or of a `.keras` file."""
-    given = storage.location(path)
+    """The uncompiled model of a run, a `.keras` file, a checkpoint, or a name like `RUN@best`."""
+    given, which = split_name(storage.location(path))
     if not storage.exists(given):
         raise InputError(f"{given} does not exist.")
     file = f"{given}/{MODEL}" if storage.is_folder(given) else given
+    if which is not None:
+        file = checkpoint_of(given, which)
     if not storage.exists(file):
         raise InputError(f"{given} is not a finished run: it has no {MODEL}.")
     with storage.local(file) as copy:
         try:
-            with zipfile.ZipFile(copy) as archive:
-                if archive.getinfo("config.json").file_size > MOST_CONFIG_BYTES:
-                    raise InputError("Its config is larger than any model's.")
-                if member := archive.testzip():
-                    raise zipfile.BadZipFile(f"{member} fails its checksum")
-                stored = json.loads(archive.read("config.json"))
-            known = {stored["registered_name"]: _admitted_class(stored)}
-            return keras.models.load_model(copy, known, compile=False, safe_mode=True)
+            return _from_checkpoint(copy, file) if file.endswith(".npz") else _from_archive(copy)
         except InputError as error:
             raise InputError(f"{file} cannot be loaded. {error}") from error
         except Exception as error:  # A damaged archive can fail in zlib, JSON, HDF5 or Keras.
             cause = str(error).strip().partition("\n")[0][:300]
-            raise InputError(
-                f"{file} is damaged, or is not a model of tf_dt ({type(error).__name__}: {cause}). "
-                "If its run has checkpoints, remove the run's policy folder and repeat the "
+            advice = (
+                " If its run has checkpoints, remove the run's policy folder and repeat the "
                 "training command, which writes both again."
+            ) * (not file.endswith(".npz"))
+            raise InputError(
+                f"{file} is damaged, or is not a model of tf_dt ({type(error).__name__}: {cause})."
+                + advice
             ) from error
+
+
+def _from_archive(file: Path) -> WindowModel:
+    with zipfile.ZipFile(file) as archive:
+        _refuse_a_huge_config(archive, "config.json")
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
+        stored = json.loads(archive.read("config.json"))
+    known = {stored["registered_name"]: _admitted_class(stored)}
+    return keras.models.load_model(file, known, compile=False, safe_mode=True)
+
+
+def _from_checkpoint(file: Path, name: str) -> WindowModel:
+    with np.load(file) as arrays:
+        if "format_version" not in arrays:
+            raise ValueError("it is not a checkpoint")
+        if "config" in arrays:
+            _refuse_a_huge_config(arrays.zip, "config.npy")
+            stored = json.loads(arrays["config"].item())
+            model = _admitted_class(stored).from_config(stored["config"])
+        else:  # Those of releases up to 0.3.0 have only arrays, so the run's model gives the rest.
+            model = load_model(os.path.dirname(os.path.dirname(name)) or ".")  # noqa: PTH120
+        restore_weights(model, arrays, name)
+    return model
+
+
+def _refuse_a_huge_config(archive: zipfile.ZipFile, member: str) -> None:
+    if archive.getinfo(member).file_size > MOST_CONFIG_BYTES:
+        raise InputError("Its config is larger than any model's.")
 
 
 def _admitted_class(stored: dict[str, Any]) -> type[WindowModel]:

@@ -21,6 +21,7 @@ from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
 from tf_dt.models.registry import DEFAULT_FAMILY, families
+from tf_dt.policies.checkpoint_file import list_checkpoints
 from tf_dt.policies.export import CARD, export, export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
@@ -31,7 +32,6 @@ from tf_dt.runs.differences import differences
 from tf_dt.runs.lock import locked
 from tf_dt.runtime import storage
 from tf_dt.runtime.scratch import noticing_full_disk
-from tf_dt.training.checkpoints import list_checkpoints
 from tf_dt.training.summaries import write_scores
 
 FORMAT_VERSION = 2
