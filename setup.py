@@ -47,6 +47,7 @@ setup(
         "dev": [
             *("import-linter", "ipykernel", "jax", "minari[hdf5]", "mypy", "nbclient", "psutil"),
             *("pytest", "pytest-xdist", "ruff", "setuptools>=70.1"),
+            *("gymnasium-robotics", "minigrid"),  # Tasks of experiments/suite.
             # Later releases import Reverb, which current TensorFlow cannot load.
             "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",
         ],

@@ -1,9 +1,10 @@
 """Experiment 4: the score against the context length (Chen et al. 2021, 5.3, as a curve)."""
 
 import numpy as np
-import recall
 from lab import Job, main
 from showing import panels, save, spread, table
+
+from tf_dt.envs import recall
 
 
 def jobs(lab, contexts):
@@ -24,7 +25,7 @@ def show(lab, runs, contexts):
         ax.plot(lengths, scores, ".", color="C0")
         ax.plot(lengths, scores.mean(axis=1), color="C0", label="Mean of the seeds")
         if data == "Recall":
-            ax.plot(lengths, recall.best_possible(lengths), "--", color="grey", label="Bound")
+            ax.plot(lengths, recall.optimum(lengths), "--", color="grey", label="Bound")
         ax.set(title=data, xlabel="Context K, in steps", ylabel="Return", xticks=lengths)
         ax.set_ylim(bottom=min(0, scores.min()))
         ax.legend(loc="lower right")

@@ -4,8 +4,8 @@ import dataclasses
 import tomllib
 from pathlib import Path
 
+import experts
 import numpy as np
-import recall  # noqa: F401  (registers its id)
 
 import tf_dt
 
@@ -51,16 +51,7 @@ def d4rl_medium(out, argument, inputs):
 
 def hopper_expert(out, episodes, inputs):
     """The Hopper policy of Berkeley's CS 285."""
-    weights = dict(np.load(find(inputs, "Hopper.npz")))
-
-    def expert(observation, random):
-        hidden = (observation - weights["obs_mean"].ravel()) / (weights["obs_std"].ravel() + 1e-6)
-        for layer in "01":
-            hidden = np.tanh(hidden @ weights[f"W{layer}"] + weights[f"b{layer}"].ravel())
-        mean = hidden @ weights["W2"] + weights["b2"].ravel()
-        # A little noise shows the model how the expert recovers from small errors.
-        return np.clip(mean + random.normal(0, 0.1, 3), -1, 1)
-
+    expert = experts.hopper(find(inputs, "Hopper.npz"), noise=0.1)
     tf_dt.write_rlds(tf_dt.record(expert, "Hopper-v5", int(episodes), first_seed=10**7), out)
 
 

@@ -4,7 +4,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import tf_dt
-from tf_dt.envs.key_to_door import CELLS, DOOR_ROOM, KEY_ROOM, PHASE_STEPS, SIDE, SPECS
+from tf_dt.envs.key_to_door import CELLS, DOOR_ROOM, KEY_ROOM, PHASE_STEPS, SIDE
+from tf_dt.envs.small_tasks import SPECS
 
 UP, RIGHT, DOWN, LEFT = range(4)
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 SIDE = 6
@@ -96,10 +95,3 @@ def _move(cell: int, action: int) -> int:
     if 0 <= row + down < SIDE and 0 <= column + right < SIDE:
         return cell + down * SIDE + right
     return cell
-
-
-SPECS = {
-    name: EnvSpec(name, f"{__name__}:KeyToDoor", kwargs=kwargs)
-    for name, kwargs in [("KeyToDoor-v0", {}), ("KeyToDoorRelative-v0", {"relative": True})]
-}
-"""The ids that tf_dt knows. They stay out of Gymnasium's registry, which the process shares."""

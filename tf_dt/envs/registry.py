@@ -8,7 +8,7 @@ from typing import TypeAlias
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tf_dt.envs import key_to_door
+from tf_dt.envs import small_tasks
 from tf_dt.envs.atari import games
 from tf_dt.envs.atari.emulator import AtariEnvironments
 from tf_dt.envs.base import MAX_COPIES, Environments, RolloutSettings
@@ -108,7 +108,7 @@ def refuse_imports(name: str, origin: str) -> str:
 
 
 def _known_ids() -> dict[str, EnvSpec]:
-    return key_to_door.SPECS | gymnasium.registry
+    return small_tasks.SPECS | gymnasium.registry
 
 
 def _changes(registered: EnvSpec, options: EnvironmentOptions) -> EnvironmentOptions | None:
