@@ -11,7 +11,7 @@ from tf_dt.envs.small_tasks import SPECS
 
 
 def returns(behaviour, name, episodes):
-    return np.array([x.reward.sum() for x in tf_dt.record(behaviour, name, episodes)])
+    return np.array([x.reward.sum() for x in tf_dt.record(behaviour, name, episodes)], float)
 
 
 @pytest.mark.parametrize("name", SPECS)
