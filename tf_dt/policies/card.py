@@ -38,7 +38,10 @@ class PolicyCard:
     def settings_for(self, environments: Environments, target_return: float | None = None) -> State:
         """The entries of the state that suit these environments, which are refused if none do."""
         environments.check(self.data)
-        task, names = environments.task, self.data.task_names
+        return self.settings_for_task(environments.task, target_return)
+
+    def settings_for_task(self, task: Task, target_return: float | None = None) -> State:
+        names = self.data.task_names
         matches = self._tasks_like(task)
         rows = [names.index(name) for name in matches] or [len(names)]
         settings: State = {"task": rows[0] if len(rows) == 1 else len(names)}
