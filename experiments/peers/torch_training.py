@@ -9,7 +9,8 @@ def prepare(blocks, precision, compiled):
     """Compiles the blocks if asked, which hold nearly all the work, and returns the autocast."""
     for block in blocks if compiled else ():
         block.compile(dynamic=False)
-    return torch.autocast("cpu", torch.bfloat16, enabled=precision != "float32")
+    device = torch.get_default_device().type
+    return torch.autocast(device, torch.bfloat16, enabled=precision != "float32")
 
 
 def training(model, loss, autocast):
