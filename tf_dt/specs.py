@@ -89,6 +89,8 @@ class Task:
         jpeg: Frames were stored as JPEG.
         environment_options: How `environment` was set up, as JSON of plain values.
         reference_scores: The returns of random and of expert play, if the data gives them.
+        unrewarded: The data has no rewards, as demonstrations often do not, and so all are 0.
+        columns: The roles of a table's columns, as pairs of a role and its names.
     """
 
     name: str
@@ -100,6 +102,8 @@ class Task:
     jpeg: bool = False
     environment_options: str | None = None
     reference_scores: tuple[float, float] | None = None
+    unrewarded: bool = False
+    columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,11 @@ class Episodes:
         return self.index.reward_range
 
     @property
+    def has_rewards(self) -> bool:
+        """False for demonstrations: a source stores no rewards, or every reward is 0."""
+        return any(self.index.reward_range) and not any(task.unrewarded for task in self.tasks)
+
+    @property
     def has_time_outs(self) -> bool:
         return not self.table["terminal"].all()
 

@@ -21,7 +21,9 @@ def suspicions(episodes: Episodes, tasks: Mapping[str, Episodes]) -> list[str]:
         *_observations(episodes),
         *_actions(episodes, tasks),
         *(
-            f"{name} has no reward: every return is 0, so a target return means nothing"
+            f"{name} stores no rewards, so it is read as demonstrations, for the preset bc"
+            if task.tasks[0].unrewarded
+            else f"{name} has no reward: every return is 0, so a target return means nothing"
             for name, task in tasks.items()
             if not task.returns().any()
         ),

@@ -8,6 +8,7 @@ import math
 import os
 import pickle
 import pickletools
+import re
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +26,8 @@ _MOST_REPETITION = 1000
 def load_arrays(path: str | os.PathLike[str], most_bytes: float = math.inf) -> Any:
     """Unpickles NumPy arrays and scalars in plain containers, and refuses anything else.
 
-    Haiku's mappings come back as dicts and JAX's arrays as NumPy arrays.
+    Haiku's mappings come back as dicts and JAX's arrays as NumPy arrays. A buffer of
+    Stable-Baselines3 comes back as a dict of its attributes.
 
     Args:
         most_bytes: The limit on the content, in which an object counts each time that it occurs.
@@ -71,6 +73,16 @@ class _Array(np.ndarray):
         super().__setstate__((version, shape, dtype.dtype, fortran_order, data))
 
 
+class _Attributes(dict[str, Any]):
+    """Stands in for an object of which only the attributes matter."""
+
+    def __init__(self, *_: Any) -> None:
+        super().__init__()
+
+    def __setstate__(self, state: Any) -> None:
+        self.update(state if isinstance(state, dict) else {})
+
+
 def _empty_array(*_: Any) -> _Array:
     return _Array(0)
 
@@ -114,11 +126,17 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "builtins.set": set,
     "_codecs.encode": _bytes,
 }
+_ONLY_ATTRIBUTES = re.compile(
+    r"stable_baselines3\.common\.buffers\.\w+Buffer|gym(nasium)?\.spaces\.\w+\.[A-Z]\w+"
+    r"|torch\.device|numpy\.random\.(_pickle\.\w+_ctor|_pcg64\.PCG64|bit_generator\.\w*SeedSequence)"
+)
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         known_as = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        if _ONLY_ATTRIBUTES.fullmatch(f"{known_as}.{name}"):
+            return _Attributes
         if (stand_in := _STAND_INS.get(f"{known_as}.{name}")) is None:
             raise InputError(
                 f"refused to load '{module}.{name}', because a pickle can run code. "

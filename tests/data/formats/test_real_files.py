@@ -19,6 +19,7 @@ COUNTS = {
     "d3rlpy/cartpole_v1.1.0.h5": (1582, 99866, 99866),
     "rlds_bridge/bridge_dataset/1.0.0": (25, 250, 0),
     "cs285/expert_data_Hopper-v4.pkl": (2, 2000, 7435.03),
+    "stable_baselines/expert_pendulum.npz": (100, 20000, -14987.28),
 }
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tf_dt.data.blocks import episodes_of
-from tf_dt.data.formats import assembly, flat, paths, trajectories
+from tf_dt.data.formats import assembly, flat, paths, stable_baselines, trajectories
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.formats.paths import Request
+from tf_dt.data.formats.request import Request
 from tf_dt.data.source import Block, EncodedFrames, Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import flatten
@@ -60,6 +60,8 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
 
 def _open_in_memory(source: Any, request: Request) -> Shard:
     extras = request.extras
+    if stable_baselines.is_buffer(source):
+        return Shard("buffer in memory", lambda: stable_baselines.read(source, "", extras))
     if isinstance(source, Mapping):
         return Shard("arrays in memory", lambda: flat.read_arrays(flatten(source), "", extras))
     if isinstance(source, list | tuple):

@@ -19,10 +19,10 @@ _SPELLINGS = {
     "observations": ("observation", "obs", "states"),
     "actions": ("action", "acts"),
     "rewards": ("reward", "rews"),
-    "next_observations": ("next_observation", "next_obs", "next_states"),
+    "next_observations": ("next_observation", "next_obs", "new_obs", "next_states"),
 }
 FLAG_KEYS = frozenset(key for keys in end_marks.FLAGS.values() for key in keys)
-_HINT_KEYS = frozenset(key for keys in end_marks.HINTS.values() for key in keys)
+HINT_KEYS = frozenset(key for keys in end_marks.HINTS.values() for key in keys)
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Table:
 
     Attributes:
         observations, actions, next_observations: Each an array or a flat dict of them.
+        rewards: None for demonstrations that have none.
         marks: The arrays that may say where episodes end, by key.
         extras: The further arrays that were asked for.
         unread: The keys that are none of the above, or a mark.
@@ -38,14 +39,16 @@ class Table:
 
     observations: Any
     actions: Any
-    rewards: Any
+    rewards: Any = None
     next_observations: Any = None
     marks: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     unread: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
-        return len(self.rewards)
+        counted = self.actions if self.rewards is None else self.rewards
+        shape = getattr(next(iter(flatten({"": counted}).values())), "shape", ())
+        return int(shape[0]) if shape else 0
 
     def arrays(self) -> dict[str, Any]:
         """All that must have a row for each step, by name."""
@@ -76,7 +79,7 @@ def find_keys(keys: Iterable[str], extras: Sequence[str]) -> dict[str, Any]:
             if parts or spelling in keys:
                 found[name] = parts or spelling
                 break
-        if name not in found and name != "next_observations":
+        if name not in found and name in ("observations", "actions"):
             raise missing_key(name, keys)
     for name in extras:
         if name not in keys:
@@ -97,7 +100,7 @@ def read_table(arrays: Mapping[str, Any], extras: Sequence[str]) -> Table:
         for name, keys in found.items()
     }
     marks = {key: as_array(arrays[key]) for key in arrays if key in FLAG_KEYS}
-    for key in _HINT_KEYS.intersection(arrays):
+    for key in HINT_KEYS.intersection(arrays):
         with contextlib.suppress(ValueError):  # Python objects, or rows of unequal length.
             hint = as_array(arrays[key])
             if 0 < len(hint.shape or ()) <= 2 and hint.shape[1:] in ((), (1,)):
@@ -120,7 +123,7 @@ def as_array(values: Any) -> Any:
 
 
 def _checked(table: Table) -> Table:
-    steps = table.rewards.shape[0] if getattr(table.rewards, "shape", ()) else 0
+    steps = len(table)
     limits.FILE_STEPS.check(steps)
     marks = {  # One flag for a whole file is that of its last step.
         key: mark if mark.shape else (np.arange(steps) == steps - 1) & bool(mark[()])

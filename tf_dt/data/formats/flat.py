@@ -13,7 +13,7 @@ import numpy as np
 
 from tf_dt.data import limits
 from tf_dt.data.blocks import BLOCK_BYTES
-from tf_dt.data.formats import assembly, columns, end_marks, ends, locomotion, order
+from tf_dt.data.formats import assembly, columns, end_marks, ends, lanes, locomotion, order
 from tf_dt.data.formats.columns import Table
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import Block, Finding, Item, Unused
@@ -27,23 +27,31 @@ class Layout:
 
     Attributes:
         rearranged: The order in which to read the rows, if they are interleaved.
+        identified: Each row's episode is known, so none can be interleaved with another.
     """
 
     task: Task
     ends: ends.Ends
     unused: Unused
     rearranged: np.ndarray | None
+    identified: bool = False
 
 
 def read_arrays(arrays: Mapping[str, Any], name: str, extras: Sequence[str]) -> Iterator[Item]:
     """The episodes in a flat dict of arrays. `name` is that of the file."""
+    arrays, findings = lanes.end_to_end(arrays, extras)
     table = columns.read_table(arrays, extras)
-    return split(table, lay_out(table, name), range(len(table)))
+    yield from findings
+    yield from split(table, lay_out(table, name), range(len(table)))
+
+
+def task_of(table: Table, name: str) -> Task:
+    task = locomotion.task_of_file(name, table.observations, table.actions)
+    return replace(task, unrewarded=table.rewards is None)
 
 
 def lay_out(table: Table, name: str) -> Layout:
-    task = locomotion.task_of_file(name, table.observations, table.actions)
-    rows = len(table)
+    task, rows = task_of(table, name), len(table)
     if (rearranged := order.regrouping(table.marks, rows)) is not None:
         limits.LOADED_BYTES.check(rows * _row_bytes(table))
         table = table.in_order(rearranged)
@@ -84,7 +92,7 @@ def split(table: Table, layout: Layout, rows: range) -> Iterator[Item]:
         terminal = layout.ends.terminal[first:after]
         block, breaks = read_block(table, start, lengths, terminal, layout.task)
         yield from (block, breaks)
-        if start == 0:
+        if start == 0 and not layout.identified:
             yield order.interleaving(block.steps.observation, lengths)
         first = after
 
@@ -109,7 +117,7 @@ def read_block(
     steps = assembly.make_episode(
         assembly.take_rows(seen, slice(count)),
         assembly.take_rows(table.actions, rows),
-        table.rewards[rows],
+        np.zeros(count) if table.rewards is None else table.rewards[rows],
         False,
         task,
     )

@@ -8,7 +8,6 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tf_dt.data.formats import (
@@ -21,24 +20,37 @@ from tf_dt.data.formats import (
     trajectories,
 )
 from tf_dt.data.formats.failures import blame
+from tf_dt.data.formats.request import Request
 from tf_dt.data.source import Shard
 from tf_dt.errors import InputError
 from tf_dt.runtime import storage
 
-Opener = Callable[[Path, Sequence[str]], list[Shard]]
+Opener = Callable[[Path, Request], list[Shard]]
 
+
+def _without_splits(opener: Callable[[Path, Sequence[str]], list[Shard]]) -> Opener:
+    def open_file(path: Path, request: Request) -> list[Shard]:
+        request.refuse_split()
+        return opener(path, request.extras)
+
+    return open_file
+
+
+_NPZ, _PICKLE = _without_splits(npz.open_file), _without_splits(trajectories.open_pickle)
 _RL_UNPLUGGED_NAME, _GZIP_SIGNATURE = r".*run_\d+-\d+-of-\d+", b"\x1f\x8b"
 _BY_NAME: dict[str, Opener] = {
-    re.escape(minari_folder.MAIN_FILE): lambda path, x: minari_folder.open_folder(path.parent, x),
+    re.escape(minari_folder.MAIN_FILE): _without_splits(
+        lambda path, extras: minari_folder.open_folder(path.parent, extras)
+    ),
     r".*\.(hdf5|h5|hdf)": hdf5.open_file,
-    r".*\.npz": npz.open_file,
-    r".*\.(pkl|pickle)": trajectories.open_pickle,
-    dqn_replay.FILE_NAME: dqn_replay.open_checkpoint,
+    r".*\.npz": _NPZ,
+    r".*\.(pkl|pickle)": _PICKLE,
+    dqn_replay.FILE_NAME: _without_splits(dqn_replay.open_checkpoint),
 }
 _BY_SIGNATURE: dict[bytes, Opener] = {
     b"\x89HDF": hdf5.open_file,
-    b"PK\x03\x04": npz.open_file,
-    **{bytes([0x80, protocol]): trajectories.open_pickle for protocol in (2, 3, 4, 5)},
+    b"PK\x03\x04": _NPZ,
+    **{bytes([0x80, protocol]): _PICKLE for protocol in (2, 3, 4, 5)},
 }
 _FORMATS = (
     "a prepared TFDS folder, a Minari data set, RL Unplugged shards, DQN Replay checkpoints, "
@@ -47,21 +59,6 @@ _FORMATS = (
 _DATA_OF_A_RUN = "data"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to read of a source. `open_source` describes each."""
-
-    split: str | None
-    observation_keys: tuple[str, ...] | None
-    extras: tuple[str, ...]
-
-    def refuse_split(self) -> None:
-        if self.split not in (None, "train"):
-            raise InputError(
-                f"cannot read the split '{self.split}': only TFDS data sets have splits."
-            )
 
 
 def open_name(name: str, request: Request) -> list[Shard]:
@@ -150,8 +147,7 @@ def _open_file(path: str, request: Request, named: bool) -> list[Shard]:
             "folder, where `tf-dt convert` can also make RLDS of it."
         )
     if openers:
-        request.refuse_split()
-        return openers[0](Path(path), request.extras)
+        return openers[0](Path(path), request)
     if re.fullmatch(_RL_UNPLUGGED_NAME, name, re.IGNORECASE) or head.startswith(_GZIP_SIGNATURE):
         request.refuse_split()
         return rl_unplugged.open_file(path, request.observation_keys, request.extras)

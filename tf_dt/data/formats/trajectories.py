@@ -10,7 +10,15 @@ import numpy as np
 
 from tf_dt.data import limits
 from tf_dt.data.blocks import in_batches
-from tf_dt.data.formats import assembly, columns, end_marks, ends, flat, locomotion
+from tf_dt.data.formats import (
+    assembly,
+    columns,
+    end_marks,
+    ends,
+    flat,
+    locomotion,
+    stable_baselines,
+)
 from tf_dt.data.source import Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import flatten
@@ -41,6 +49,8 @@ def read(trajectories: Sequence[Any], name: str, extras: Sequence[str]) -> Itera
 
 def _read_pickle(path: Path, extras: Sequence[str]) -> Iterator[Item]:
     content = pickles.load_arrays(path, most_bytes=limits.LOADED_BYTES.most)
+    if stable_baselines.is_buffer(content):
+        return stable_baselines.read(content, path.stem, extras)
     if isinstance(content, Mapping):
         return flat.read_arrays(flatten(content), path.stem, extras)
     if isinstance(content, list | tuple):
@@ -57,22 +67,22 @@ def _read_alike(
     needed = columns.keys_of(found) | marks | {*extras}
     yield Unused(tuple(sorted({*keys} - needed)))
     loaded = ({key: np.asarray(each[key]) for key in needed} for each in trajectories)
-    rewards = min(columns.keys_of({"": found["rewards"]}))
-    for batch in in_batches(loaded, functools.partial(_describe, rewards=rewards)):
-        lengths = np.array([len(each[rewards]) for each in batch])
+    counted = min(columns.keys_of({"": found.get("rewards", found["actions"])}))
+    for batch in in_batches(loaded, functools.partial(_describe, counted=counted)):
+        lengths = np.array([len(each[counted]) for each in batch])
         if lengths.any():
             batch = list(itertools.compress(batch, lengths))
             yield from _read_joined(batch, lengths[lengths > 0], found, name, extras)
 
 
-def _describe(trajectory: dict[str, np.ndarray], rewards: str) -> tuple[Any, int]:
-    """What trajectories must share to be joined, and this one's bytes."""
-    if trajectory[rewards].ndim == 0:
+def _describe(trajectory: dict[str, np.ndarray], counted: str) -> tuple[Any, int]:
+    """What trajectories must share to be joined, and its bytes. `counted` has a row a step."""
+    if trajectory[counted].ndim == 0:
         raise InputError(
             "the list holds single transitions. Use the episodic form of the data, with one dict "
             "of `[steps, ...]` arrays for each episode."
         )
-    steps, arrays = len(trajectory[rewards]), trajectory.values()
+    steps, arrays = len(trajectory[counted]), trajectory.values()
     form = [(x.dtype, x.shape[1:], len(x) - steps) if x.ndim else None for x in arrays]
     return form, sum([x.nbytes for x in arrays])
 
@@ -106,7 +116,7 @@ def _read_joined(
             arrays.setdefault(key, np.concatenate(parts))
     table = columns.read_table(arrays, extras)
     marks = end_marks.Marks({**table.marks, "episode_lengths": lengths}, len(table))
-    task = locomotion.task_of_file(name, table.observations, table.actions)
+    task = flat.task_of(table, name)
     terminal = marks.terminal[lasts]
     yield Unused(tuple(sorted(table.unread - marks.used)))
     yield from flat.read_block(table, 0, lengths, terminal, task, separate=True)

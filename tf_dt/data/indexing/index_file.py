@@ -14,7 +14,7 @@ from tf_dt.data.indexing.statistics import Moments
 from tf_dt.runtime import storage
 from tf_dt.specs import ArraySpec, ObservationSpec, Task
 
-VERSION = 4
+VERSION = 5
 """Raise this whenever a reader or `Index` changes. An index of another version is made again."""
 
 
