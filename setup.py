@@ -36,6 +36,7 @@ setup(
         "tensorflow-datasets>=4.9.10",
         # Later releases need protobuf 6.31 without declaring it, and Colab has 5.29.
         "tensorflow-metadata<1.18",
+        "tomli-w",
         "tqdm",
         "typer",
         "wrapt",

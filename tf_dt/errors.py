@@ -39,4 +39,7 @@ class Stopped(KeyboardInterrupt):
 
     def __init__(self, step: int, signal: int) -> None:
         super().__init__(f"Stopped and saved at step {step:,}. The same command continues.")
-        self.signal = signal
+        self.step, self.signal = step, signal
+
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
+        return Stopped, (self.step, self.signal)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import pydantic
+import tomli_w
 
 from tf_dt.errors import InputError, unknown
 
@@ -65,6 +66,16 @@ def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def as_toml(tables: Mapping[str, Any]) -> str:
+    """TOML has no None, so such settings are left out."""
+
+    def given(table: Mapping[str, Any]) -> dict[str, Any]:
+        values = {key: x for key, x in table.items() if x is not None}
+        return {key: given(x) if isinstance(x, Mapping) else x for key, x in values.items()}
+
+    return tomli_w.dumps(given(tables))
 
 
 def parse_assignment(assignment: str) -> dict[str, Any]:

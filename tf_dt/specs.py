@@ -116,6 +116,7 @@ class DataSpec:
         offsets: For each part of the observation whose variation float32 would round away, what
             is subtracted from each feature first. The keys are those of `observation_items`.
         extras: Further arrays with a row for each step, which become fields of the windows.
+        scored_in: The ids of the environments to evaluate in, if not those of the tasks.
     """
 
     observation: ObservationSpec
@@ -124,6 +125,11 @@ class DataSpec:
     logged_actions: dict[str, tuple[int, ...]] = field(default_factory=dict)
     offsets: dict[str, tuple[float, ...]] = field(default_factory=dict)
     extras: dict[str, ArraySpec] = field(default_factory=dict)
+    scored_in: tuple[str, ...] = ()
+
+    @property
+    def has_environment(self) -> bool:
+        return bool(self.scored_in) or any(task.environment for task in self.tasks)
 
     @property
     def task_names(self) -> list[str]:

@@ -51,4 +51,4 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_unchanged_data_has_its_old_fingerprint(folder, monkeypatch, case):
     monkeypatch.chdir(folder)
-    assert fingerprint_v1(DataSettings(**CASES[case]).load(0)[0]) == STORED[case]
+    assert fingerprint_v1(DataSettings(**CASES[case]).load()[0]) == STORED[case]

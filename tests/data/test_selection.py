@@ -37,7 +37,7 @@ def test_a_run_samples_its_sources_as_asked_after_selecting(tmp_path, settings):
     np.savez(tmp_path / "small.npz", **log(30, seed=1))
     sources = [str(tmp_path / f"{name}.npz") for name in ("large", "small")]
     data = DataSettings(sources=sources, uniform_fraction=0.1, validation_fraction=0.1, **settings)
-    for part in data.load(0):
+    for part in data.load():
         assert part.task_names == ["large", "small"]
         assert shares(part, part.table["task"]) == pytest.approx([0.5, 0.5])
 

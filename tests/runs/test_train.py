@@ -64,6 +64,7 @@ def test_a_run_holds_its_files_and_shows_everything_in_tensorboard(data, tmp_pat
         "tensorboard",
         "scores.json",
         "evaluations",
+        "logs.json",
     }
     assert (
         len(json.loads((tmp_path / "scores.json").read_text())["games"]["Breakout"]["returns"]) == 2

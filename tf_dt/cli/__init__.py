@@ -3,26 +3,25 @@
 import logging
 import sys
 import warnings
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tf_dt
-from tf_dt.cli import data, evaluate, export, quickstart, report, services, train
-from tf_dt.cli.arguments import Command
+from tf_dt.cli import data, evaluate, export, presets, quickstart, report, services, train
+from tf_dt.cli.arguments import Command, import_own
 from tf_dt.errors import InputError
 from tf_dt.runtime.allocator import keep_freed_memory
 from tf_dt.runtime.gpu_memory import share_gpu_memory
 from tf_dt.runtime.native_logs import filter_native_output
 from tf_dt.runtime.scratch import noticing_full_disk
-from tf_dt.runtime.user_modules import import_modules
 
 COMMANDS = (
     quickstart.quickstart,
     data.collect,
     data.inspect,
     data.convert,
+    presets.presets,
     train.train,
     evaluate.evaluate,
     report.report,
@@ -65,9 +64,7 @@ Version = Annotated[
 
 @app.callback()
 def before_any_command(modules: Imports = None, version: Version = False) -> None:
-    if modules:
-        sys.path.append(str(Path.cwd()))
-        import_modules(modules)
+    import_own(modules or ())
 
 
 def main() -> None:

@@ -1,10 +1,14 @@
 """How the command line's arguments are read. Each takes effect or is refused."""
 
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand
 
 from tf_dt.errors import InputError
+from tf_dt.runtime.user_modules import import_modules
 
 TAKE_MANY = ("--data", "--online")
 
@@ -61,3 +65,17 @@ def inference_from(assignments: list[str] | None) -> dict[str, Any]:
     if "precision" in (settings := settings_from(bare)):
         raise InputError("precision is no inference setting. `tf-dt export --precision` sets it.")
     return settings
+
+
+def import_own(modules: Iterable[str]) -> None:
+    """Modules that the user typed, which may lie in the working directory."""
+    for name in modules:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        import_modules([name])
+
+
+def environments_from(names: list[str] | None) -> list[str] | None:
+    """The ids from `--env`, once the module of each `MODULE:ID` is imported."""
+    import_own(name.rpartition(":")[0] for name in names or () if ":" in name)
+    return [name.rpartition(":")[2] for name in names] if names else None

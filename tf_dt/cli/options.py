@@ -29,6 +29,24 @@ Inference = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="An inference setting, as in kappa=0."),
 ]
+Data = Annotated[list[str] | None, typer.Option(metavar="SOURCE...", help="As for inspect.")]
+Environments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env",
+        metavar="ID",
+        help="A game, Gymnasium id or MODULE:ID to score in.  [default: the data's]",
+    ),
+]
+Steps = Annotated[int | None, typer.Option(help="[default: the preset's]")]
+KeepBest = Annotated[
+    str | None,
+    typer.Option(metavar="BY", help="Keep the checkpoint RUN@best, by validation or by score."),
+]
+KeepAll = Annotated[bool, typer.Option("--keep-all", help="Keep every checkpoint.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check and print what would be done, and write nothing.")
+]
 OpenPort = Annotated[
     bool,
     typer.Option(

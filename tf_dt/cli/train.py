@@ -8,25 +8,45 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import settings_from
-from tf_dt.cli.options import Assignments, Online, OpenPort, Preset
-from tf_dt.errors import LostWorker, Stopped
+from tf_dt.cli.arguments import environments_from, settings_from
+from tf_dt.cli.options import (
+    Assignments,
+    Data,
+    DryRun,
+    Environments,
+    KeepAll,
+    KeepBest,
+    Online,
+    OpenPort,
+    Steps,
+)
+from tf_dt.errors import InputError, LostWorker, Stopped
+from tf_dt.runtime.user_modules import user_modules
 
 
 def train(
-    context: typer.Context,
-    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder, new or unfinished.")],
-    preset: Preset = "fine_tune",
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE...", help="As for inspect.")
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run folder, new or unfinished.")
     ] = None,
+    preset: Annotated[
+        str | None, typer.Argument(help="A preset such as dt, or a TOML file.")
+    ] = None,
+    data: Data = None,
+    env: Environments = None,
     online: Online = None,
     replay: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A replay-server.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(help="[default: the preset's]")] = None,
+    steps: Steps = None,
     seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from its weights.")] = None,
+    continues: Annotated[
+        str | None,
+        typer.Option("--continue", metavar="RUN", help="Train it on, to --steps in all."),
+    ] = None,
+    keep_best: KeepBest = None,
+    keep_all: KeepAll = False,
+    dry_run: DryRun = False,
     strategy: Annotated[
         str | None, typer.Option(help="one, gpu, mirrored, multi_worker or tpu.  [default: auto]")
     ] = None,
@@ -42,18 +62,29 @@ def train(
 
     Example:
       tf-dt train dt --data data/hopper.hdf5 --out runs/hopper --set model.context=30
+      tf-dt train dt --data logs.npz --env my_module:Shop-v0 --keep-best score --out runs/shop
+      tf-dt train --continue runs/shop --steps 20000 --out runs/shop_longer
     """
     settings = settings_from(
         assignments,
         data={"sources": data},
         online={"environments": online, "replay": replay},
-        training={"steps": steps},
+        evaluation={"environments": environments_from(env)},
+        training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},
+        continues=continues,
         seed=seed,
         init=init,
         strategy=strategy,
         tpu=tpu,
         open_port=open_port or None,
     )
+    if dry_run:
+        from tf_dt.runs.dry_run import dry_run as describe
+
+        print(describe(preset, out, settings))
+        return
+    if out is None:
+        raise InputError("Name the run's folder: `--out RUN`.")
     try:
         tf_dt.train(preset, out, **settings)
     except Stopped as stopped:
@@ -62,9 +93,5 @@ def train(
     except LostWorker as lost:
         print(lost, "Starting again, to wait for it.", file=sys.stderr, flush=True)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-    again = [
-        *(f"--import={name}" for name in context.find_root().params["modules"] or ()),
-        "evaluate",
-        out,
-    ]
+    again = [*(f"--import={name}" for name in user_modules()), "evaluate", out]
     print(f"Finished {out}. Score it with: tf-dt {shlex.join(again)}")

@@ -23,7 +23,7 @@ def environments_for(
     """Those named, or else the data's own. An id that the data has keeps the data's options."""
     if named is not None and (isinstance(named, str) or not isinstance(named, Sequence)):
         named = [named]
-    if named:
+    if named := named or [refuse_imports(name, "The policy") for name in data.scored_in]:
         return [meant for environment in named for meant in _meant_by(environment, data)]
     tasks = [task for task in data.tasks if task.environment]
     if not tasks:

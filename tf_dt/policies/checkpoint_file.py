@@ -1,6 +1,7 @@
 """Finds a run's checkpoints, and reads a model's weights from one. Training writes them."""
 
 import re
+import zipfile
 from collections.abc import Mapping
 
 import keras
@@ -13,6 +14,8 @@ from tf_dt.runtime import storage
 
 FORMAT_VERSION = 2
 FOLDER, BEST = "checkpoints", "best.npz"
+DAMAGE = EOFError, KeyError, NotImplementedError, ValueError, zipfile.BadZipFile
+"""What reading a damaged one raises."""
 
 
 def list_checkpoints(folder: str) -> list[str]:
@@ -21,8 +24,17 @@ def list_checkpoints(folder: str) -> list[str]:
 
 
 def step_of(path: str) -> int:
-    """Of a checkpoint that `list_checkpoints` gave."""
+    if path.endswith(BEST):
+        return int(read_number(path, "step"))
     return int(path.rpartition("/")[2].removesuffix(".npz"))
+
+
+def read_number(path: str, key: str) -> float:
+    try:
+        with storage.local(path) as file, np.load(file) as stored:
+            return float(stored[key])
+    except DAMAGE as error:
+        raise InputError(f"{path} is damaged ({error}). Remove it.") from error
 
 
 def split_name(name: str) -> tuple[str, str | None]:

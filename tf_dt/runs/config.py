@@ -4,7 +4,7 @@ import glob
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import pydantic
@@ -17,6 +17,7 @@ from tf_dt.models.config import ModelConfig
 from tf_dt.models.presets import preset
 from tf_dt.models.registry import config_class, families, presets
 from tf_dt.runs.data_settings import DataSettings
+from tf_dt.runs.monitoring import EvaluationSettings
 from tf_dt.settings import Settings, merge, read_toml
 from tf_dt.training.online.exploration import OnlineSettings
 from tf_dt.training.optimizers import OptimizerSettings
@@ -27,7 +28,12 @@ FINE_TUNE = "fine_tune"
 
 
 class TrainingSettings(Settings, frozen=True):
-    """Lengths and intervals, in steps. `evaluate_every = 0` evaluates nothing during training."""
+    """Lengths and intervals, in steps. `evaluate_every = 0` evaluates nothing during training.
+
+    Attributes:
+        keep_all: Keep every checkpoint, and not only the last two.
+        keep_best: Also keep the one with the lowest validation loss, or the highest score.
+    """
 
     steps: int = Field(ge=1, lt=2**31)
     batch_size: int = Field(ge=1, le=2**20)
@@ -35,6 +41,9 @@ class TrainingSettings(Settings, frozen=True):
     steps_per_execution: int | None = Field(default=None, ge=1, le=100_000)
     log_every: PositiveInt = 100
     checkpoint_every: PositiveInt = 1000
+    keep_all: bool = False
+    keep_best: Literal["validation", "score"] | None = None
+    validate_every: PositiveInt = 1000
     validation_batches: int = Field(default=10, ge=1, le=10_000)
     evaluate_every: int = Field(default=0, ge=0)
     evaluation_episodes: PositiveInt = 8
@@ -47,6 +56,7 @@ def _tables() -> list[tuple[str, type[Settings]]]:
         *(("model", family.Config) for family in families().values()),
         ("training", TrainingSettings),
         ("augment", AugmentSettings),
+        ("evaluation", EvaluationSettings),
         ("online", OnlineSettings),
     ]
 
@@ -58,11 +68,13 @@ class Inputs(Settings, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**31)
     init: str | None = None
     from_scratch: bool = False
+    continues: str | None = None
     strategy: Kind = "auto"
     tpu: str | None = None
     open_port: bool = False
     online: OnlineSettings | None = None
     data: DataSettings = DataSettings()
+    evaluation: EvaluationSettings | None = None
     model: Any = None
     optimizer: Any = None
     training: Any = None
@@ -105,6 +117,11 @@ class RunConfig(Inputs, frozen=True):
 
 def migrate(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     """A stored config's settings, as today's settings of the same run."""
+    data = stored.get("data", {})
+    if "seed" not in data and (
+        data.get("validation_fraction") or data.get("uniform_fraction", 1) < 1
+    ):
+        stored = merge(stored, {"data": {"seed": stored["seed"]}})  # It was the training seed.
     if version > 1:
         return dict(stored)
     return {**stored, "model": config_class(stored["model"]).from_version_1(stored["model"])}
@@ -122,8 +139,11 @@ def requested_settings(
     stored = read_toml(path)
     inputs = Inputs.parse(stored, origin=str(path))
     _check_name(inputs.preset)
-    for name in inputs.online.environments if inputs.online else ():
-        refuse_imports(name, str(path))
+    for table in (inputs.online, inputs.evaluation):
+        for name in table.environments if table else ():
+            refuse_imports(name, str(path))
+    if inputs.continues:
+        raise InputError(f"{path} sets continues. A run continues with `--continue RUN` alone.")
     if inputs.open_port:
         raise InputError(f"{path} sets open_port. Only the flag --open-port may open a port.")
     located = {"data": {"sources": [_beside(path, name) for name in inputs.data.sources]}}

@@ -12,7 +12,11 @@ from tf_dt.settings import Settings
 
 
 class DataSettings(Settings, frozen=True):
-    """Which episodes to train on. Each selection is a method of `Episodes`."""
+    """Which episodes to train on. Each selection is a method of `Episodes`.
+
+    Attributes:
+        seed: Of `uniform_fraction` and the validation split, which all training seeds then share.
+    """
 
     sources: tuple[str, ...] = ()
     weights: tuple[float, ...] | None = None
@@ -24,12 +28,13 @@ class DataSettings(Settings, frozen=True):
     top_fraction: float = Field(default=1.0, gt=0, le=1)
     top_fraction_of: Literal["episodes", "steps"] = "episodes"
     validation_fraction: float = Field(default=0.0, ge=0, lt=1)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     balance_tasks: bool = False
     delay_rewards: bool = False
     memory_budget: ByteSize = ByteSize(DEFAULT_MEMORY_BUDGET)
     service: str | None = Field(default=None, pattern=r"^\S+:\d+$")
 
-    def load(self, seed: int) -> tuple[Episodes, Episodes | None]:
+    def load(self) -> tuple[Episodes, Episodes | None]:
         """The training episodes, and the validation episodes if any are asked for."""
         if not self.sources:
             raise InputError("No data was named. Pass `--data SOURCE`.")
@@ -48,12 +53,12 @@ class DataSettings(Settings, frozen=True):
             episodes = episodes.only(*self.tasks)
         if self.delay_rewards:
             episodes = episodes.delay_rewards()
-        episodes = episodes.uniform_fraction(self.uniform_fraction, seed)
+        episodes = episodes.uniform_fraction(self.uniform_fraction, self.seed)
         episodes = episodes.top_fraction(self.top_fraction, self.top_fraction_of)
         if self.balance_tasks:
             episodes = episodes.balance_tasks()
         return (
-            episodes.split(self.validation_fraction, seed)
+            episodes.split(self.validation_fraction, self.seed)
             if self.validation_fraction
             else (episodes, None)
         )

@@ -21,7 +21,7 @@ from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
 from tf_dt.models.registry import DEFAULT_FAMILY, families
-from tf_dt.policies.checkpoint_file import list_checkpoints
+from tf_dt.policies.checkpoint_file import BEST, list_checkpoints
 from tf_dt.policies.export import CARD, export, export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
@@ -40,7 +40,8 @@ FREE_ON_RESUME = {
     *("format_version", "init", "strategy", "tpu", "open_port", "online.replay"),
     *("data.sources", "data.memory_budget", "data.service", "augment.on_device"),
     *("training.accumulation", "training.steps_per_execution"),
-    *(f"training.{name}_every" for name in ("log", "checkpoint", "evaluate")),
+    *(f"training.{name}_every" for name in ("log", "checkpoint", "validate", "evaluate")),
+    "training.keep_all",
 }
 """Settings that may change when a run resumes. The data may move: its fingerprint is compared."""
 
@@ -83,26 +84,37 @@ class Run:
         """Starts the run or, if its settings and data are unchanged, continues it. Alone."""
         with locked(self.folder), noticing_full_disk(self.folder):
             self.refuse_overwriting()
-            wanted = _as_stored(config, "" if config.online else episodes.fingerprint)
-            if changes := self._changes(wanted, episodes):
-                if list_checkpoints(self / "checkpoints"):
-                    raise InputError(
-                        f"{self.folder} is an unfinished run with other settings: "
-                        f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
-                    )
-                if storage.exists(self / "experience"):  # Or it would fill this run's replay.
-                    self._set_aside(["experience"])
+            if self.refuse_changes(config, episodes) and storage.exists(self / "experience"):
+                self._set_aside(["experience"])  # Or it would fill this run's replay.
             for name in ("", "checkpoints", "experience", "tensorboard"):
                 storage.remove_leftovers(self / name)
+            wanted = _as_stored(config, episodes)
             checked = wanted | {"checksum": _checksum(wanted)}
             storage.write_text(self / "config.json", json.dumps(checked, indent=2) + "\n")
             yield
+
+    def refuse_changes(self, config: RunConfig, episodes: Episodes) -> bool:
+        """Whether an earlier attempt had other settings or data. One with checkpoints may not."""
+        changes = self._changes(_as_stored(config, episodes), episodes)
+        if changes and list_checkpoints(self / "checkpoints"):
+            raise InputError(
+                f"{self.folder} is an unfinished run with other settings: "
+                f"{'; '.join(changes)}. Repeat its command, or choose a new folder."
+            )
+        return bool(changes)
 
     def rewind(self, step: int) -> None:
         """Clears what an earlier attempt left beyond the step from which training continues."""
         if self._results() and step < self.read_config()["training"]["steps"]:
             self._set_aside(self._results())
         drop_events_after(step, self / "tensorboard")
+        if not step and storage.exists(best := self / f"checkpoints/{BEST}"):
+            storage.remove(best)
+
+    def began_with(self, episodes: Episodes) -> bool:
+        stored = self.read_config()
+        found = fingerprint_v1(episodes) if stored["format_version"] == 1 else episodes.fingerprint
+        return found == stored["data_fingerprint"]
 
     def unfinished_config(self) -> dict[str, Any] | None:
         """Without a checkpoint there is nothing to continue, and nothing to lose."""
@@ -189,8 +201,8 @@ class Run:
         if not storage.exists(self / "config.json"):
             return []
         stored = self.read_config()
-        if stored["format_version"] == 1 and wanted["data_fingerprint"]:
-            wanted = wanted | {"data_fingerprint": fingerprint_v1(episodes)}
+        if wanted["data_fingerprint"] and self.began_with(episodes):
+            wanted = wanted | {"data_fingerprint": stored["data_fingerprint"]}
         return [
             "the episodes are not those that it began with"
             if key == "data_fingerprint"
@@ -200,8 +212,9 @@ class Run:
         ]
 
 
-def _as_stored(config: RunConfig, data_fingerprint: str) -> dict[str, Any]:
+def _as_stored(config: RunConfig, episodes: Episodes) -> dict[str, Any]:
     settings = config.model_dump(mode="json")
+    data_fingerprint = "" if config.online else episodes.fingerprint
     return {"format_version": FORMAT_VERSION, **settings, "data_fingerprint": data_fingerprint}
 
 

@@ -1,5 +1,6 @@
 """From what the user asked for to a run's whole config, and its data."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ from tf_dt.models.base import WindowModel
 from tf_dt.models.presets import naming, preset, preset_for
 from tf_dt.runs.config import FINE_TUNE, Inputs, RunConfig
 from tf_dt.runs.data_settings import DataSettings
+from tf_dt.runs.differences import differences
 from tf_dt.runs.folder import Run
+from tf_dt.runs.monitoring import monitored
 from tf_dt.settings import dotted, merge
 from tf_dt.specs import observation_items
 from tf_dt.training.online.exploration import probe
@@ -25,6 +28,8 @@ FINE_TUNING = {
 
 ACTION_RANGE_SLACK = 0.05
 """New data may exceed a pretrained model's actions by this share of their range."""
+
+log = logging.getLogger(__name__)
 
 
 class Plan(NamedTuple):
@@ -67,6 +72,8 @@ def make_plan(
         base = _fine_tuning(trained)
     else:
         base = {"data": preset(inputs.preset).get("data", {})}
+    if resumed:
+        base = merge(base, {"data": {"seed": resumed["data"]["seed"]}})
     inputs = Inputs.parse(base, requested, origin=origin)
 
     if online := inputs.online:
@@ -74,7 +81,7 @@ def make_plan(
             raise InputError("Online training takes a preset, and no `--data`.")
         episodes, validation = probe(online, inputs.seed), None
     else:
-        episodes, validation = inputs.data.load(inputs.seed)
+        episodes, validation = inputs.data.load()
 
     def completed(overrides: Mapping[str, Any]) -> dict[str, Any]:
         if inputs.preset == FINE_TUNE:
@@ -92,11 +99,23 @@ def make_plan(
         if "model.action_range" not in dotted(requested):
             kept |= _pretrained_action_range(pretrained, episodes)
     config = RunConfig.parse(completed(merge({"model": kept}, requested)), origin=origin)
+    if resumed and resumed["preset"] == inputs.preset:
+        fresh, begun = config, _as_begun(resumed)
+        config = RunConfig.parse(completed(merge(begun, requested)), origin=origin)
+        for key, (old, new) in differences([x.model_dump() for x in (config, fresh)]).items():
+            log.warning("The run keeps %s = %s, as it began. A new one has %s.", key, old, new)
+    config = monitored(config, requested)
     if online and not config.model.learns_online:
         raise InputError(f"Only value methods with discrete actions learn online, not {origin}.")
     if not resumed:
-        _refuse_unused(config, requested, defaults, episodes)
+        refuse_unused_tables(config, requested, defaults, episodes)
     return Plan(config, episodes, validation, merge(defaults, {"model": kept}), pretrained)
+
+
+def _as_begun(resumed: Mapping[str, Any]) -> dict[str, Any]:
+    """What a preset gave a run. A later release's preset may give other values."""
+    lengths = {key: resumed["training"][key] for key in ("steps", "batch_size")}
+    return {key: resumed[key] for key in ("model", "optimizer", "augment")} | {"training": lengths}
 
 
 def _fine_tuning(trained: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,7 +139,7 @@ def _pretrained_action_range(pretrained: WindowModel, episodes: Episodes) -> dic
     return {"action_range": (old.low, old.high)}
 
 
-def _refuse_unused(
+def refuse_unused_tables(
     config: RunConfig, requested: Mapping[str, Any], defaults: Mapping[str, Any], episodes: Episodes
 ) -> None:
     """For the tables but the model's, which the model itself checks."""
@@ -142,6 +161,12 @@ def _refuse_unused(
             training.validation_batches != usual.validation_batches
             and not config.data.validation_fraction,
             "data.validation_fraction is 0",
+        ),
+        "data.seed": (
+            config.data.seed
+            and config.data.uniform_fraction == 1
+            and not config.data.validation_fraction,
+            "no episodes are chosen at random. `--seed` sets the seed of training",
         ),
         "data": (
             config.online and DataSettings.parse(requested.get("data", {})) != DataSettings(),

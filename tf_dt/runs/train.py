@@ -6,43 +6,51 @@ import logging
 import math
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_dt.data.audit import audit
 from tf_dt.data.pipeline.windows import raising_input_errors
-from tf_dt.errors import InputError, Stopped
+from tf_dt.errors import InputError
 from tf_dt.models import registry
 from tf_dt.models.base import WindowModel
-from tf_dt.models.inputs import largest_divisor
 from tf_dt.models.presets import naming
 from tf_dt.models.unused import refuse_unused
-from tf_dt.runs.config import Inputs, requested_settings
+from tf_dt.runs.config import FINE_TUNE, Inputs, requested_settings
+from tf_dt.runs.continuing import continued_plan, take_up
+from tf_dt.runs.fitting import fit
 from tf_dt.runs.folder import Run
+from tf_dt.runs.logged_returns import write_logged_returns
+from tf_dt.runs.monitoring import EvaluationSettings
 from tf_dt.runs.plan import Plan, make_plan
 from tf_dt.runtime.hardware import refuse_beyond_memory
 from tf_dt.runtime.workers import from_each_worker, worker_of
 from tf_dt.settings import merge
-from tf_dt.training.checkpoints import SaveCheckpoints, restore_checkpoint
-from tf_dt.training.feeding import first_rows, training_batches
-from tf_dt.training.online.local_replay import LocalReplay
-from tf_dt.training.online.reverb_replay import ReverbReplay
-from tf_dt.training.periodic import Overlapping, Progress
-from tf_dt.training.signals import StopOnSignals
+from tf_dt.training.checkpoints import restore_checkpoint
 from tf_dt.training.strategy import describe_devices, get_strategy, noticing_lost_workers
-from tf_dt.training.summaries import LogMetrics, LogPictures, LogScores, LogValidation
+from tf_dt.training.summaries import (
+    write_settings,
+)
 
 SMALLER_STEPS = "Raise training.accumulation, which keeps the batch and the result."
 
 log = logging.getLogger(__name__)
 
 
+class Prepared(NamedTuple):
+    """A run that has passed every check, and of which nothing is written yet."""
+
+    plan: Plan
+    model: WindowModel
+    strategy: tf.distribute.Strategy
+
+
 @noticing_lost_workers()
 def train(
-    preset: str | PathLike[str],
+    preset: str | PathLike[str] | None,
     out: str | PathLike[str],
     /,
     model_class: type[WindowModel] | None = None,
@@ -54,6 +62,7 @@ def train(
         preset: A preset's name, a TOML file that names one, or `fine_tune` with `init=RUN`.
         model_class: Your own class, in place of the preset's.
         settings: Overrides by table, such as `data={"sources": [...]}, training={"steps": 500}`.
+            With `continues=RUN`, the preset is None and all settings default to that run's.
 
     Raises:
         Stopped: After Ctrl-C or SIGTERM, once a checkpoint is saved. It is a `KeyboardInterrupt`.
@@ -61,36 +70,68 @@ def train(
     run = Run.at(out)
     run.refuse_overwriting()
     own_class = {"model": naming(model_class)} if model_class else {}
-    requested, resumed = (
-        requested_settings(preset, merge(settings, own_class)),
-        run.unfinished_config(),
-    )
-    inputs = Inputs.parse(requested, origin=str(preset))
-    strategy = get_strategy(inputs.strategy, tpu=inputs.tpu, open_port=inputs.open_port)
-    worker, workers = worker_of(strategy)
-    plan = make_plan(requested, str(preset), resumed)
-    config, chief = plan.config, worker == 0
-    if config.online and workers > 1:
-        raise InputError("Online training has one learner. Give it actors on other machines.")
-
-    model = _compiled_model(plan, strategy)
-    if not resumed:
-        refuse_unused(model, requested.get("model", {}), plan.defaults["model"])
-    if plan.pretrained:
-        plan.pretrained.transfer_to(model)
-    _announce(plan, model, strategy)
+    prepared = prepare(preset, merge(settings, own_class), run.unfinished_config())
+    plan, model, strategy = prepared
+    config, chief = plan.config, worker_of(strategy)[0] == 0
+    log.info("%s", "\n".join(describe(prepared)))
+    warn_of_data(prepared)
     with run.claim(config, plan.episodes) if chief else contextlib.nullcontext():
         start = restore_checkpoint(model, run / "checkpoints")
         _check_workers_agree(strategy, plan, start)
         if chief:
             run.rewind(start)
+        if chief and not start:
+            write_settings(run / "tensorboard", config.model_dump(mode="json"))
+        if chief and not config.online:
+            write_logged_returns(run.folder, plan.episodes)
+        if config.continues and not start:
+            start = take_up(run, model, config, chief)
         if start:
             log.info("Resuming from step %s", f"{start:,}")
         if start < config.training.steps:
             with raising_input_errors(), _explaining_exhaustion():
-                _fit(model, plan, run, start, strategy)
+                fit(model, plan, run, start, strategy)
         run.finish(model, chief)
+    if chief and config.evaluation:
+        log.info("%s", run.evaluate(**config.evaluation.options))
     return model
+
+
+def prepare(
+    preset: str | PathLike[str] | None,
+    settings: Mapping[str, Any],
+    resumed: Mapping[str, Any] | None = None,
+) -> Prepared:
+    """Loads the data, and builds and compiles the model. `resumed` is the run's config so far."""
+    if continues := settings.get("continues"):
+        if preset is not None:
+            raise InputError(f"A continued run has the preset of {continues}. Leave out {preset}.")
+        requested = {"preset": "", **settings, "continues": str(continues)}
+    else:
+        requested = requested_settings(preset or FINE_TUNE, settings)
+    devices = Inputs.parse(requested, origin=str(preset or continues or FINE_TUNE))
+    strategy = get_strategy(devices.strategy, tpu=devices.tpu, open_port=devices.open_port)
+    if continues:
+        plan = continued_plan({**settings, "continues": str(continues)})
+    else:
+        plan = make_plan(requested, str(preset or FINE_TUNE), resumed)
+    if plan.config.online and worker_of(strategy)[1] > 1:
+        raise InputError("Online training has one learner. Give it actors on other machines.")
+
+    model = _compiled_model(plan, strategy)
+    if not (resumed or continues):
+        refuse_unused(model, requested.get("model", {}), plan.defaults["model"])
+    if plan.pretrained:
+        plan.pretrained.transfer_to(model)
+    if plan.config.evaluation or plan.config.training.evaluate_every:
+        evaluation = plan.config.evaluation or EvaluationSettings()
+        if evaluation.target_return is not None and not model.config.reads_returns:
+            raise InputError(
+                f"The setting evaluation.target_return would do nothing: {plan.config.preset} is "
+                "not conditioned on a return."
+            )
+        evaluation.check(model.data)
+    return Prepared(plan, model, strategy)
 
 
 def _compiled_model(plan: Plan, strategy: tf.distribute.Strategy) -> WindowModel:
@@ -99,6 +140,8 @@ def _compiled_model(plan: Plan, strategy: tf.distribute.Strategy) -> WindowModel
         model = registry.build_model(config.model, plan.episodes)
         if config.online:  # Its actors will try the actions that a few random episodes did not.
             model.data = dataclasses.replace(model.data, logged_actions={})
+        if config.evaluation:
+            model.data = dataclasses.replace(model.data, scored_in=config.evaluation.environments)
         on_device = config.augment and config.augment.on_device and model.reads_images
         model.compile(
             config.make_optimizer(),
@@ -122,64 +165,6 @@ def _seeding_layers(seed: int) -> Iterator[None]:
         random.setstate(state)
 
 
-def _fit(
-    model: WindowModel, plan: Plan, run: Run, start: int, strategy: tf.distribute.Strategy
-) -> None:
-    config, training, chief = plan.config, plan.config.training, worker_of(strategy)[0] == 0
-    intervals = training.log_every, training.checkpoint_every, training.evaluate_every
-    model.steps_per_execution = largest_divisor(
-        model.steps_per_execution, *intervals, start, training.steps
-    )
-    board = run / "tensorboard" if chief else None
-    augment = None if model.augment or not model.reads_images else config.make_augmentation()
-    sampling: dict[str, Any] = {"seed": config.seed, "memory_budget": config.data.memory_budget}
-    shape = model.window_spec, training.batch_size
-
-    stop = StopOnSignals(strategy)
-    callbacks = [Progress(training.steps), stop]
-    if config.online:
-        kind = ReverbReplay if config.online.replay else LocalReplay
-        replay = kind(model, config.online, training.batch_size, config.seed)
-        batches = replay.start(run / "experience", training.checkpoint_every, augment)
-        callbacks.append(replay)
-    else:
-        batches = training_batches(
-            plan.episodes,
-            *shape,
-            augment,
-            strategy,
-            start=start,
-            service=config.data.service,
-            **sampling,
-        )
-    if chief:
-        callbacks.append(SaveCheckpoints(run / "checkpoints", training.checkpoint_every))
-    callbacks.append(LogMetrics(board, training.log_every, training.batch_size))
-    if plan.validation:
-        # Drawn once and kept, so that its episodes take no part of the budget during training.
-        drawn = next(
-            iter(plan.validation.windows(*shape, **sampling).batch(training.validation_batches))
-        )
-        every = training.log_every * max(1, training.checkpoint_every // training.log_every)
-        callbacks.append(LogValidation(board, every, tf.data.Dataset.from_tensor_slices(drawn)))
-    if board and training.evaluate_every:
-        callbacks.append(
-            LogScores(board, every=training.evaluate_every, episodes=training.evaluation_episodes)
-        )
-    if board and model.reads_images and not config.online:
-        callbacks.append(LogPictures(board, first_rows(batches), training.checkpoint_every))
-
-    with stop:
-        steps, overlapping = training.steps - start, Overlapping(callbacks, model)
-        model.fit(batches, steps_per_epoch=steps, callbacks=overlapping, verbose=0)
-    if (done := int(model.optimizer.iterations.numpy())) < training.steps:
-        if stop.received:
-            raise Stopped(done, stop.received)
-        raise InputError(f"The replay sent nothing more after step {done:,}. Are its actors alive?")
-    if config.online:
-        replay.finish()
-
-
 def _check_workers_agree(strategy: tf.distribute.Strategy, plan: Plan, start: int) -> None:
     settings = plan.config.model_dump_json(exclude={"data": {"sources"}, "init": True})
     checksum = zlib.crc32((settings + plan.episodes.fingerprint).encode())
@@ -194,14 +179,21 @@ def _check_workers_agree(strategy: tf.distribute.Strategy, plan: Plan, start: in
         )
 
 
-def _announce(plan: Plan, model: WindowModel, strategy: tf.distribute.Strategy) -> None:
-    config, episodes = plan.config, plan.episodes
+def describe(prepared: Prepared) -> list[str]:
+    """The model's size, its data, and where it runs."""
+    (config, episodes, *_), model, strategy = prepared
     source = f"rollouts in {', '.join(episodes.task_names)}" if config.online else repr(episodes)
     if (share := config.data.uniform_fraction) < 1:
         source += f", which is data.uniform_fraction = {share:g} of the data"
     size = sum(math.prod(weight.shape) for weight in model.trainable_weights)
-    log.info("Training %s, %s parameters, on %s", config.preset, f"{size:,}", source)
-    log.info("Running on %s, in %s", describe_devices(strategy), model.dtype_policy.name)
+    return [
+        f"Training {config.preset}, {size:,} parameters, on {source}",
+        f"Running on {describe_devices(strategy)}, in {model.dtype_policy.name}",
+    ]
+
+
+def warn_of_data(prepared: Prepared) -> None:
+    (config, episodes, *_), model, _ = prepared
     if config.online:
         return
     found = audit(episodes).summary

@@ -26,7 +26,13 @@ class Overlapping(keras.callbacks.CallbackList):
 
 
 class Periodic(keras.callbacks.Callback):
-    """Calls `fire` at each multiple of `every` steps, and after the last step."""
+    """Calls `fire` at each multiple of `every` steps, and after the last step.
+
+    Attributes:
+        last_step: If it is set, a fit that is stopped before it ends without a further call.
+    """
+
+    last_step: int | None = None
 
     def __init__(self, every: int) -> None:
         super().__init__()
@@ -47,7 +53,7 @@ class Periodic(keras.callbacks.Callback):
             self._fire()
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self.step > self._fired:
+        if self.step > self._fired and self.last_step in (None, self.step):
             self._fire()
 
     def _fire(self) -> None:

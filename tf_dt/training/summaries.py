@@ -1,5 +1,7 @@
 """Callbacks that write to TensorBoard every so many training steps."""
 
+import contextlib
+import json
 import time
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -7,12 +9,14 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorboard.plugins.hparams.summary_v2 import hparams
 
 from tf_dt.envs.registry import Environment
 from tf_dt.errors import unknown
 from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.policies.policy import following
+from tf_dt.settings import dotted
 from tf_dt.specs import Window, observation_items
 from tf_dt.training.periodic import Periodic
 from tf_dt.training.pictures import attention_pictures, window_pictures
@@ -21,7 +25,13 @@ PICTURES = 4
 
 
 class Summaries(Periodic):
-    """Without a `folder` it does its work but writes nothing, as a worker beside the chief must."""
+    """Without a `folder` it does its work but writes nothing, as a worker beside the chief must.
+
+    Attributes:
+        merit: How good the model was when it was last measured, if this measures it.
+    """
+
+    merit: float
 
     def __init__(self, folder: str | PathLike[str] | None, every: int) -> None:
         super().__init__(every)
@@ -71,7 +81,9 @@ class LogValidation(Summaries):
         self.windows = windows
 
     def write(self, logs: Mapping[str, float]) -> None:
-        for name, value in self.model.evaluate(self.windows, verbose=0, return_dict=True).items():
+        metrics = self.model.evaluate(self.windows, verbose=0, return_dict=True)
+        self.merit = -metrics["loss"]
+        for name, value in metrics.items():
             tf.summary.scalar(f"validation/{name}", value)
         self.model.reset_metrics()
 
@@ -134,6 +146,7 @@ class LogScores(Summaries):
             self._catch_up()
             write_scores(scores := evaluate(self._policy, self.environments, **self.options))
             self._latest = self.step, _as_logs(scores)
+            self.merit = self._latest[1]["score"]
 
 
 def _as_logs(scores: Scores) -> dict[str, float]:
@@ -144,6 +157,17 @@ def _as_logs(scores: Scores) -> dict[str, float]:
         if aggregate["games"] == len(means) > 1
     ]
     return means | {"score": iqms[0] if iqms else sum(means.values()) / len(means)}
+
+
+def write_settings(folder: str, settings: Mapping[str, Any]) -> None:
+    """For TensorBoard's HParams tab, which takes only numbers and text."""
+    values = {
+        key: value if isinstance(value, int | float | str) else json.dumps(value)
+        for key, value in dotted(settings).items()
+        if value is not None
+    }
+    with contextlib.closing(writer := tf.summary.create_file_writer(folder)), writer.as_default():
+        hparams(values)
 
 
 def write_scores(scores: Scores) -> None:

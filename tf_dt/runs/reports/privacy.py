@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
 
-PATHS = ("data.sources", "init")
+PATHS = ("data.sources", "init", "continues")
 """Settings that hold paths, which may be relative."""
 
 ADDRESSES = ("online.replay", "data.service", "tpu")
