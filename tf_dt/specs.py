@@ -1,10 +1,14 @@
 """Plain descriptions of observations, actions, tasks and windows. All can be stored as JSON."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from tf_dt.spaces import ActionSpec as ActionSpec
+from tf_dt.spaces import Part
 
 Tensor: TypeAlias = Any
 """A NumPy array, or a tensor of the Keras backend."""
@@ -16,7 +20,7 @@ Window: TypeAlias = dict[str, Any]
 """The one batch format, in training and in rollouts. Every field is `[batch, time, ...]`.
 
     observation   an array, or a dict of arrays; frames stay uint8
-    action        int32 if discrete, else float32 `[batch, time, size]`
+    action        int32 if discrete, else float32 `[batch, time, size]`; see `ops.actions`
     reward        what followed the action, in the units of training
     discount      0 on a step that terminated its episode, else 1
     return_to_go  the sum of this step's reward and all later ones in the episode
@@ -29,50 +33,83 @@ A data set or a model may add fields; `window_fields` lists them all.
 """
 
 
+ACTION_MASK = "action_mask"
+"""The part of an observation that has a 1 for each legal action, and a 0 for each other."""
+
+SMALLEST_FRAME_SIDE = 32
+"""Smaller matrices are boards and grids, not pictures."""
+
+
 @dataclass(frozen=True)
-class ArraySpec:
-    """The shape and type of one observation array, without batch or time axes."""
+class StoredFrames:
+    """Frames that data and environments hold otherwise than as uint8 `[height, width, channels]`.
+
+    Attributes:
+        axes: Their axes with the height and the width first. The others become channels.
+        low, high: The values that become 0 and 255.
+    """
 
     shape: tuple[int, ...]
     dtype: str
+    axes: tuple[int, ...]
+    low: float = 0.0
+    high: float = 255.0
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """The shape and type of one array in a window, without batch or time axes.
+
+    Attributes:
+        categories: Each entry is one of these choices: its own value, or the index of its label.
+        also_number: The categories were guessed, so a model reads each value as a quantity too.
+        words: It is a text, as the numbers of its words: 0 for none, 1 for one that is not among
+            these, and from 2 for these.
+        frames: How its frames are stored.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    categories: Part | None = field(default=None, repr=False)
+    also_number: bool = field(default=False, repr=False)
+    words: tuple[str, ...] | None = field(default=None, repr=False)
+    frames: StoredFrames | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, shape: tuple[int, ...], dtype: Any) -> "ArraySpec":
-        """The spec under which a model sees such an array: a uint8 image, or float32 numbers."""
-        image = str(dtype) == "uint8" and len(shape) == 3
-        return cls(tuple(map(int, shape)), "uint8" if image else "float32")
+        """The spec of a stored array: uint8 frames, strings, or float32 numbers."""
+        stacked = len(shape) == 4 and sum(side >= SMALLEST_FRAME_SIDE for side in shape) >= 2
+        image = str(dtype) == "uint8" and (len(shape) == 3 or stacked)
+        text = np.dtype(dtype).kind == "U"
+        return cls(tuple(map(int, shape)), "uint8" if image else "string" if text else "float32")
 
     @property
     def is_image(self) -> bool:
         return self.dtype == "uint8"
 
+    @property
+    def is_numbers(self) -> bool:
+        return not (self.is_image or self.categories) and self.words is None
+
+    @property
+    def given(self) -> "ArraySpec":
+        """What a policy is given for it."""
+        if self.frames:
+            return ArraySpec(self.frames.shape, self.frames.dtype)
+        if self.words is not None:
+            return ArraySpec((), "string")
+        labelled = self.categories and self.categories.has_text_labels
+        return ArraySpec(self.shape, "string" if labelled else self.dtype)
+
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        if self.words is not None:
+            return f"text of {len(self.words):,} different words"
+        if self.categories:
+            return f"categories {self.categories}"
+        return f"{self.dtype}{list(self.shape)}" + (f" from {self.given}" if self.frames else "")
 
 
 ObservationSpec: TypeAlias = ArraySpec | dict[str, ArraySpec]
-
-
-@dataclass(frozen=True)
-class ActionSpec:
-    """`size` choices if discrete; otherwise `size` numbers, each between its `low` and `high`."""
-
-    size: int
-    discrete: bool
-    names: tuple[str, ...] = ()
-    low: tuple[float, ...] = ()
-    high: tuple[float, ...] = ()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return () if self.discrete else (self.size,)
-
-    @property
-    def dtype(self) -> str:
-        return "int32" if self.discrete else "float32"
-
-    def __str__(self) -> str:
-        return f"{self.size} {'discrete' if self.discrete else 'continuous'} actions"
 
 
 @dataclass(frozen=True)
@@ -91,6 +128,7 @@ class Task:
         reference_scores: The returns of random and of expert play, if the data gives them.
         unrewarded: The data has no rewards, as demonstrations often do not, and so all are 0.
         columns: The roles of a table's columns, as pairs of a role and its names.
+        spaces: The parts of the observation whose kind is declared.
     """
 
     name: str
@@ -104,6 +142,7 @@ class Task:
     reference_scores: tuple[float, float] | None = None
     unrewarded: bool = False
     columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    spaces: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -116,6 +155,7 @@ class DataSpec:
         offsets: For each part of the observation whose variation float32 would round away, what
             is subtracted from each feature first. The keys are those of `observation_items`.
         extras: Further arrays with a row for each step, which become fields of the windows.
+        masked: The observation has an `ACTION_MASK`, which losses and policies obey.
         scored_in: The ids of the environments to evaluate in, if not those of the tasks.
     """
 
@@ -125,6 +165,7 @@ class DataSpec:
     logged_actions: dict[str, tuple[int, ...]] = field(default_factory=dict)
     offsets: dict[str, tuple[float, ...]] = field(default_factory=dict)
     extras: dict[str, ArraySpec] = field(default_factory=dict)
+    masked: bool = False
     scored_in: tuple[str, ...] = ()
 
     @property
@@ -137,7 +178,7 @@ class DataSpec:
 
     def playable_by_task(self) -> np.ndarray:
         """`[tasks + 1, actions]`: what each task accepts and has logged, and then what any has."""
-        every, names = range(self.action.size), self.task_names
+        every, names = range(sum(self.action.choices)), self.task_names
         rows = np.zeros((len(names) + 1, len(every)), bool)
         for task in self.tasks:
             legal, logged = task.legal_actions or every, self.logged_actions.get(task.name, every)
@@ -148,6 +189,15 @@ class DataSpec:
     def playable(self) -> np.ndarray:
         """For each discrete action, whether it is playable in any of the tasks."""
         return self.playable_by_task()[-1]
+
+    def decode_observation(self, observation: Any) -> Any:
+        """An episode's observations as a policy takes them: with labels, not their indices."""
+
+        def decoded(spec: ArraySpec, rows: Any) -> Any:
+            part = spec.categories
+            return part.decode(np.asarray(rows)) if part and part.labels else rows
+
+        return map_observation(decoded, self.observation, observation)
 
 
 @dataclass(frozen=True)
@@ -253,6 +303,15 @@ def from_observation_items(parts: Mapping[str, Any]) -> Any:
     if "observation" in parts:
         return parts["observation"]
     return {name.removeprefix("observation/"): part for name, part in parts.items()}
+
+
+def instruction_embedding(spec: ObservationSpec) -> str | None:
+    """The name of the part that is the data's own embedding of a text in the observation."""
+    parts = observation_items(spec)
+    if all(part.words is None for part in parts.values()):
+        return None
+    named = r"(/|(language|instruction|text|mission|task|prompt)\w*)embedding$"
+    return next((k for k, x in parts.items() if re.search(named, k) and len(x.shape) == 1), None)
 
 
 def describe_observation(spec: ObservationSpec) -> str:

@@ -79,3 +79,13 @@ def environments_from(names: list[str] | None) -> list[str] | None:
     """The ids from `--env`, once the module of each `MODULE:ID` is imported."""
     import_own(name.rpartition(":")[0] for name in names or () if ":" in name)
     return [name.rpartition(":")[2] for name in names] if names else None
+
+
+def spaces_from(assignments: list[str] | None) -> dict[str, str] | None:
+    """From `--space NAME=SPACE`."""
+    for assignment in assignments or ():
+        if "=" not in assignment:
+            raise InputError(
+                f"Expected --space NAME=SPACE, as in action=discrete, got '{assignment}'."
+            )
+    return dict(assignment.split("=", 1) for assignment in assignments) if assignments else None

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.options import Fields, Json, Keys, Out, Sources, Split, show
+from tf_dt.cli.arguments import spaces_from
+from tf_dt.cli.options import Fields, Json, Keys, Out, Sources, Spaces, Split, show
 
 
 def collect(
@@ -27,6 +28,7 @@ def inspect(
     split: Split = None,
     keys: Keys = None,
     fields: Fields = None,
+    spaces: Spaces = None,
     as_json: Json = False,
 ) -> None:
     """Count a data set's episodes and returns, and list what looks wrong.
@@ -35,13 +37,23 @@ def inspect(
       tf-dt inspect data/hopper.hdf5 --json
     """
     episodes = tf_dt.load_episodes(
-        *sources, split=split, observation_keys=keys, fields=fields or (), allow_faults=True
+        *sources,
+        split=split,
+        observation_keys=keys,
+        fields=fields or (),
+        spaces=spaces_from(spaces),
+        allow_faults=True,
     )
     show(tf_dt.audit(episodes), as_json)
 
 
 def convert(
-    sources: Sources, out: Out, split: Split = None, keys: Keys = None, fields: Fields = None
+    sources: Sources,
+    out: Out,
+    split: Split = None,
+    keys: Keys = None,
+    fields: Fields = None,
+    spaces: Spaces = None,
 ) -> None:
     """Write a data set as an RLDS folder that TFDS reads.
 
@@ -51,7 +63,11 @@ def convert(
     from tf_dt.runtime.progress import progress
 
     episodes = tf_dt.load_episodes(
-        *sources, split=split, observation_keys=keys, fields=fields or ()
+        *sources,
+        split=split,
+        observation_keys=keys,
+        fields=fields or (),
+        spaces=spaces_from(spaces),
     )
     tf_dt.write_rlds(progress("Converting", "episode", episodes), out)
     print(f"Wrote {episodes!r} to {out}")

@@ -17,6 +17,10 @@ Split = Annotated[str | None, typer.Option(help="The TFDS split.  [default: trai
 Keys = Annotated[
     list[str] | None, typer.Option("--observation-key", help="A part of the observation to keep.")
 ]
+Spaces = Annotated[
+    list[str] | None,
+    typer.Option("--space", metavar="NAME=SPACE", help="What an array is, as in action=discrete."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Preset = Annotated[str, typer.Argument(help="A preset such as dt, or a TOML file.")]
 Online = Annotated[

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import environments_from, settings_from
+from tf_dt.cli.arguments import environments_from, settings_from, spaces_from
 from tf_dt.cli.options import (
     Assignments,
     Data,
@@ -18,6 +18,7 @@ from tf_dt.cli.options import (
     KeepBest,
     Online,
     OpenPort,
+    Spaces,
     Steps,
 )
 from tf_dt.errors import InputError, LostWorker, Stopped
@@ -33,6 +34,7 @@ def train(
     ] = None,
     data: Data = None,
     env: Environments = None,
+    spaces: Spaces = None,
     online: Online = None,
     replay: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A replay-server.")
@@ -67,7 +69,7 @@ def train(
     """
     settings = settings_from(
         assignments,
-        data={"sources": data},
+        data={"sources": data, "spaces": spaces_from(spaces)},
         online={"environments": online, "replay": replay},
         evaluation={"environments": environments_from(env)},
         training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},

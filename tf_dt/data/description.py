@@ -6,25 +6,29 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tf_dt.data.action_space import action_space
 from tf_dt.data.indexing.digests import combine, digest
 from tf_dt.data.indexing.index import Index
-from tf_dt.errors import InputError
-from tf_dt.specs import ActionSpec, DataSpec, Task, describe_observation
+from tf_dt.data.observation_space import is_masked, observation_space
+from tf_dt.specs import DataSpec, Task, describe_observation, observation_items
 
 
 def data_spec(index: Index, tasks: Sequence[Task], tables: Mapping[str, np.ndarray]) -> DataSpec:
     """`tables` has the selected entries of each task, by its name."""
     assert index.observation is not None
-    action = _action_space(index, tasks)
+    action = action_space(index, tasks)
+    observation = observation_space(index, tasks)
+    numbers = [k for k, x in observation_items(observation).items() if x.is_numbers]
     logged = {name: tuple(index.actions_in(table).tolist()) for name, table in tables.items()}
-    offsets = {key: x.offsets for key, x in index.moments.items() if key != "action"}
+    offsets = {key: index.moments[key].offsets for key in numbers}
     return DataSpec(
-        index.observation,
+        observation,
         action,
         tuple(tasks),
         logged_actions=logged if action.discrete else {},
         offsets={key: tuple(x.tolist()) for key, x in offsets.items() if x.any()},
         extras=index.extras,
+        masked=is_masked(index, action),
     )
 
 
@@ -43,28 +47,13 @@ def fingerprint(index: Index, table: np.ndarray) -> str:
 
 
 def _task_digest(task: Task) -> bytes:
-    """Fields that are not set are left out, so that a new one changes no stored fingerprint."""
-    fields = {key: x for key, x in dataclasses.asdict(task).items() if x and key != "name"}
+    """Fields that are not set are left out, so that a new one changes no stored fingerprint.
+
+    Of the declared parts only labels count, since they say what the stored indices are.
+    """
+    parts = (*task.spaces, *(task.action.parts if task.action else ()))
+    plain = dataclasses.asdict(task) | {"spaces": [x.labels for x in parts if x.labels]}
+    if task.action and plain["action"].pop("parts") and not task.action.is_complete:
+        del plain["action"]
+    fields = {key: x for key, x in plain.items() if x and key != "name"}
     return digest(json.dumps(fields, sort_keys=True).encode())
-
-
-def _action_space(index: Index, tasks: Sequence[Task]) -> ActionSpec:
-    """The space that the tasks declare, widened to hold the actions of those that do not."""
-    declared = {task.action: task.name for task in tasks if task.action}
-    if len(declared) > 1:
-        spaces = "; ".join(f"{name} has {space!r}" for space, name in declared.items())
-        raise InputError(f"These tasks do not share an action space: {spaces}.")
-    space, seen = next(iter(declared), None), index.moments["action"]
-    assert index.action is not None
-    if index.action.dtype == "int32":
-        size = int(seen.high[0]) + 1
-        silent = [task.name for task in tasks if not task.action]
-        if space and silent and (space.names or size > space.size):
-            raise InputError(
-                f"{silent[0]} does not declare the actions that {declared[space]} has."
-            )
-        return space or ActionSpec(size, discrete=True)
-    if space and space.low and np.isfinite([space.low, space.high]).all():
-        return space
-    low, high = (tuple(bound.tolist()) for bound in (seen.low, seen.high))
-    return ActionSpec(len(low), discrete=False, low=low, high=high)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from tf_dt.data.episodes import Episodes
 from tf_dt.data.indexing.index import Index, join
 from tf_dt.data.indexing.stored_index import open_and_index
 from tf_dt.data.source import Shard
+from tf_dt.envs.spaces import written
 from tf_dt.errors import InputError
 
 
@@ -21,6 +22,7 @@ def load_episodes(
     split: str | None = None,
     observation_keys: Sequence[str] | None = None,
     fields: Sequence[str] = (),
+    spaces: Mapping[str, Any] | None = None,
     allow_faults: bool = False,
 ) -> Episodes:
     """Indexes and checks one or more sources. The first load of a file reads it through once.
@@ -30,9 +32,11 @@ def load_episodes(
     Args:
         sources: Paths, TFDS names, RLDS `tf.data.Dataset`s or arrays; see `docs/formats.md`.
         split: The TFDS split, by default `train`.
-        observation_keys: The parts of a nested observation to keep, by default all numeric ones.
+        observation_keys: The parts of a nested observation to keep, by default all of them.
         fields: Further arrays with a row for each step, such as `infos/cost`. They are kept as
             `Episode.extras`, and become fields of the windows.
+        spaces: What the action or a part of the observation is, where its values leave that open:
+            `discrete`, `continuous`, `image`, a list of labels or a Gymnasium space, by name.
         allow_faults: Load data with NaNs or impossible actions, to inspect it.
 
     Raises:
@@ -42,10 +46,11 @@ def load_episodes(
         sources = tuple(sources[0])
     if not sources:
         raise InputError("No data was named.")
+    declared = {key: written(space) for key, space in (spaces or {}).items()}
     shards, parts = list[Shard](), []
     for source in sources:
         found, index = open_and_index(
-            source, split=split, observation_keys=observation_keys, fields=fields
+            source, split=split, observation_keys=observation_keys, fields=fields, spaces=declared
         )
         if not len(index.entries):
             name = source if isinstance(source, str | os.PathLike) else "The data"

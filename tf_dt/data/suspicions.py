@@ -1,15 +1,19 @@
 """What looks wrong in a data set, as sentences for `inspect` and `train`."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tf_dt.data.episodes import Episodes
-from tf_dt.specs import observation_items
+from tf_dt.data.observation_space import LONGEST_TEXT, MOST_WORDS, declared_observations
+from tf_dt.specs import ACTION_MASK, SMALLEST_FRAME_SIDE, instruction_embedding, observation_items
 
 _MOST_LISTED = 10
-_FRAME_SIDE = 32
+_LIKE_AN_ID = re.compile(
+    r"(^observation|[/_ ](id|type|kind|code|state|index|observation))$", re.IGNORECASE
+)
 
 
 def suspicions(episodes: Episodes, tasks: Mapping[str, Episodes]) -> list[str]:
@@ -46,42 +50,62 @@ def _duplicates(episodes: Episodes) -> Iterator[str]:
 
 
 def _observations(episodes: Episodes) -> Iterator[str]:
-    for key, moments in episodes.index.moments.items():
-        if len(constant := np.flatnonzero(moments.constant)):
-            listed = _listed(constant.tolist())
-            yield f"{key} is constant in {len(constant)} of {len(moments.low)} features: {listed}"
-    for key, spec in observation_items(episodes.spec.observation).items():
-        shape = spec.shape
-        if spec.is_image:
-            if shape[0] < shape[1] == shape[2] and shape[2] >= _FRAME_SIDE:
-                yield f"{key} is read as {shape[0]} pixels high: move its channels to the last axis"
-            continue
-        moments = episodes.index.moments[key]
-        if sum(side >= _FRAME_SIDE for side in shape) >= 2:
+    data, index = episodes.spec, episodes.index
+    parts = observation_items(data.observation)
+    declared = declared_observations(episodes.tasks)
+    expected = [instruction_embedding(data.observation), f"observation/{ACTION_MASK}" * data.masked]
+    features = {key: x for key, x in parts.items() if x.is_numbers and key not in expected}
+    for key in ["action", *features]:
+        if len(constant := np.flatnonzero(index.moments[key].constant)):
+            count, listed = len(index.moments[key].low), _listed(constant.tolist())
+            yield f"{key} is constant in {len(constant)} of {count} features: {listed}"
+    for key in sorted(features.keys() - declared):
+        shape, seen = features[key].shape, index.moments[key]
+        if sum(side >= SMALLEST_FRAME_SIDE for side in shape) >= 2:
             yield (
-                f"{key} is read as {math.prod(shape):,} numbers, not as an image: store frames as "
-                "uint8 [height, width, channels]"
+                f"{key} is read as {math.prod(shape):,} numbers, not as an image: if it is one, "
+                f"pass `--space {key}=image`"
             )
-        elif key.endswith("action_mask"):
-            yield f"{key} is read as features: it does not keep a policy from any action"
-        elif not shape and not moments.fraction.any() and moments.high[0] - moments.low[0] > 1:
-            yield f"{key} is one whole number, read as a quantity: one-hot encode it if it is an id"
+        elif ACTION_MASK in key:
+            yield (
+                f"{key} is read as features: only a part called {ACTION_MASK} keeps a policy from "
+                "an action, and only from a discrete one"
+            )
+        elif (
+            _LIKE_AN_ID.search(key)
+            and seen.low.shape == (1,)
+            and not seen.fraction.any()
+            and seen.high - seen.low > 1
+        ):
+            yield (
+                f"{key} is one whole number, read as a quantity: if it is a category, pass "
+                f"`--space {key}=discrete`"
+            )
+    for key, words in index.words.items():
+        if len(words) > MOST_WORDS:
+            yield f"{key} has {len(words):,} different words: the commonest {MOST_WORDS:,} are read"
+        if (longest := index.longest_text[key]) > LONGEST_TEXT:
+            yield f"{key} has up to {longest:,} words: only the first {LONGEST_TEXT} are read"
 
 
 def _actions(episodes: Episodes, tasks: Mapping[str, Episodes]) -> Iterator[str]:
     spec, moments = episodes.spec, episodes.index.moments["action"]
     if not spec.action.discrete:
-        if not moments.fraction.any() and not moments.constant.all():
-            yield "all actions are whole numbers, read as continuous: store choices as integers"
+        is_whole = not moments.fraction.any() and not moments.constant.all()
+        if is_whole and not spec.action.structured and not any(task.action for task in spec.tasks):
+            yield (
+                "all actions are whole numbers, read as continuous: if they are choices, pass "
+                "`--space action=discrete`"
+            )
         return
     for name, part in tasks.items():
         legal = {x for task in part.tasks for x in task.legal_actions or range(spec.action.size)}
         if unused := sorted(legal.difference(spec.logged_actions[name])):
             yield (
                 f"{name} has {len(unused)} of {len(legal)} actions unused, which a policy never "
-                f"takes: {_listed(unused)}"
+                f"takes: {_listed(spec.action.leaves[0].decode(np.c_[unused]).ravel().tolist())}"
             )
 
 
-def _listed(numbers: Sequence[int]) -> str:
+def _listed(numbers: Sequence[object]) -> str:
     return ", ".join(map(str, numbers[:_MOST_LISTED])) + ", …" * (len(numbers) > _MOST_LISTED)

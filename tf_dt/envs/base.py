@@ -1,15 +1,17 @@
 """What the rollout loop needs from a batch of environments, and the protocol of a rollout."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
+from tf_dt.envs.matching import action_mismatch, observation_mismatch, with_labels_of
 from tf_dt.envs.references import Reference
 from tf_dt.errors import InputError
 from tf_dt.settings import Settings
-from tf_dt.specs import DataSpec, ObservationSpec, Task, describe_observation
+from tf_dt.specs import DataSpec, ObservationSpec, Task
 
 MAX_COPIES = 4096
 
@@ -65,32 +67,20 @@ class Environments(ABC):
 
     def check(self, data: DataSpec) -> None:
         """Refuses a model of `data` that would misread its observations or actions."""
-        ours, theirs = self.task.action, data.action
-        assert ours is not None
-        declared = any(task.action for task in data.tasks)
-        # Data that does not declare its actions may never have used the last ones.
-        fits = theirs.size == ours.size or (
-            ours.discrete and not declared and theirs.size < ours.size
+        observation = self.observation_for(data)
+        mismatch = observation_mismatch(self.task, observation, data) or action_mismatch(
+            self.task, data
         )
-        observation = self.observation
-        if isinstance(observation, dict) and isinstance(data.observation, dict):
-            observation = {key: x for key, x in observation.items() if key in data.observation}
-        if observation != data.observation:
-            has = f"observations {describe_observation(self.observation)}"
-            wants = describe_observation(data.observation)
-        elif ours.discrete != theirs.discrete or not fits:
-            has, wants = str(ours), str(theirs)
-        elif ours.names != theirs.names:
-            has, wants = (
-                f"the actions {ours.names or 'unnamed'}",
-                str(theirs.names or "unnamed ones"),
-            )
-        elif (
-            declared
-            and not np.allclose([ours.low, ours.high], [theirs.low, theirs.high])
-            and np.isfinite([ours.low, ours.high]).all()
-        ):
-            has, wants = f"actions from {ours.low} to {ours.high}", f"{theirs.low} to {theirs.high}"
-        else:
-            return
-        raise InputError(f"{self.task.name} has {has}, but the model was trained on {wants}.")
+        if mismatch:
+            has, wants = mismatch
+            raise InputError(f"{self.task.name} has {has}, but the model was trained on {wants}.")
+
+    def observation_for(self, data: DataSpec) -> ObservationSpec:
+        """The spec of the observation once it serves a model of `data`."""
+        return self.observation
+
+    def serve(self, data: DataSpec) -> None:
+        """From the next reset on, gives what such a model needs, and takes its labels."""
+        assert self.task.action is not None
+        self.observation = self.observation_for(data)
+        self.task = dataclasses.replace(self.task, action=with_labels_of(self.task.action, data))

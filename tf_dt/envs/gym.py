@@ -10,16 +10,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from tf_dt.envs.atari.through_gymnasium import human_reference, limits_frames
 from tf_dt.envs.base import Environments
 from tf_dt.envs.options import BYSTANDERS, EnvironmentOptions, wrapper_name, wrappers_of
 from tf_dt.envs.references import Reference, published_reference
+from tf_dt.envs.spaces import action_spec, leaves_of, observation_parts
 from tf_dt.envs.wrappers import DelayedReward
-from tf_dt.errors import InputError
 from tf_dt.ops.canonical import canonical
-from tf_dt.specs import ActionSpec, ArraySpec, Task, map_observation
+from tf_dt.spaces import nest, pick
+from tf_dt.specs import ACTION_MASK, ArraySpec, DataSpec, ObservationSpec, Task, map_observation
 
 STEPS_WITHOUT_A_LIMIT = 27_000
 """Where episodes are truncated if neither the environment nor the user gives a limit."""
@@ -47,10 +47,16 @@ class GymEnvironments(Environments):
     ) -> None:
         first = copies[0]
         self._copies, self._owned = copies, owned
-        self._observation_space, self._action_space = first.observation_space, first.action_space
+        varying = spaces.Sequence | spaces.Graph | spaces.OneOf
+        self._observed = [
+            x for x in leaves_of(first.observation_space) if not isinstance(x[1], varying)
+        ]
+        self._acted = list(leaves_of(first.action_space))
         self.count, self.task = len(copies), _task_of(first, options)
         self.reference = _published_reference(first, options or EnvironmentOptions())
-        self._observations = [first.reset(seed=0)[0]] * self.count
+        observation, info = first.reset(seed=0)
+        self._observations, self._infos = [observation] * self.count, [info] * self.count
+        self._adds_mask = False
         self.observation = map_observation(
             lambda x: ArraySpec.of(x.shape[1:], x.dtype), self._observe()
         )
@@ -73,36 +79,69 @@ class GymEnvironments(Environments):
 
     def reset(self, chosen: np.ndarray, seeds: np.ndarray) -> Any:
         for row in np.flatnonzero(chosen).tolist():
-            self._observations[row] = _reset(self._copies[row], int(seeds[row]))
+            self._observations[row], self._infos[row] = _reset(self._copies[row], int(seeds[row]))
             self._steps_left[row] = self._max_steps
         return self._observe()
 
     def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        if isinstance(space := self._action_space, spaces.Box):
-            action = np.clip(action.reshape(self.count, *space.shape), space.low, space.high)
+        actions = self._own_actions(action)
         reward = np.zeros(self.count)
         terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
         for row, left in enumerate(self._steps_left):
             if not left:
                 continue
             copy = self._copies[row]
-            self._observations[row], reward[row], terminated[row], truncated[row], _ = copy.step(
-                action[row]
-            )
+            seen, reward[row], terminated[row], truncated[row], info = copy.step(actions[row])
+            self._observations[row], self._infos[row] = seen, info
             is_over = terminated[row] or truncated[row]
             if left == 1 and not is_over:
                 reward[row], truncated[row] = reward[row] + self._cut(copy), True
             self._steps_left[row] = 0 if is_over else left - 1
         return self._observe(), reward, terminated, truncated
 
+    def observation_for(self, data: DataSpec) -> ObservationSpec:
+        has_mask = isinstance(self.observation, dict) and ACTION_MASK in self.observation
+        if has_mask or not data.masked or (mask := self._mask(0)) is None:
+            return self.observation
+        return _with_mask(self.observation, ArraySpec(mask.shape, "float32"))
+
+    def serve(self, data: DataSpec) -> None:
+        self._adds_mask |= self.observation_for(data) != self.observation
+        super().serve(data)
+
     def close(self) -> None:
         for copy in self._copies if self._owned else ():
             copy.close()
 
     def _observe(self) -> Any:
-        space = self._observation_space
-        rows: Any = create_empty_array(space, self.count, np.empty)
-        return canonical(concatenate(space, self._observations, rows))
+        parts = {
+            path: np.array([pick(seen, path) for seen in self._observations], _dtype_of(space))
+            for path, space in self._observed
+        }
+        observation = (
+            parts.pop(()) if () in parts else {"/".join(map(str, k)): x for k, x in parts.items()}
+        )
+        if self._adds_mask:
+            observation = _with_mask(
+                observation, np.array(list(map(self._mask, range(self.count))))
+            )
+        return canonical(observation)
+
+    def _mask(self, row: int) -> Any:
+        """As Gymnasium's own environments give it, or as Stable-Baselines3 asks for it."""
+        copy, mask = self._copies[row], self._infos[row].get(ACTION_MASK)
+        if mask is None and copy.has_wrapper_attr("action_masks"):
+            mask = copy.get_wrapper_attr("action_masks")()
+        return mask if mask is None else np.hstack(mask)
+
+    def _own_actions(self, action: np.ndarray) -> Any:
+        """For each copy, its action as a member of its space."""
+        assert self.task.action is not None
+        own = self.task.action.decode(action)
+        parts = {path: _within(space, pick(own, path)) for path, space in self._acted}
+        if () in parts:
+            return parts[()]
+        return [nest({path: x[row] for path, x in parts.items()}) for row in range(self.count)]
 
     def _cut(self, copy: gymnasium.Env) -> float:
         """The delayed reward that an episode is owed when we truncate it."""
@@ -116,14 +155,32 @@ class GymEnvironments(Environments):
         return next((w.owed for w in wrappers_of(copy) if isinstance(w, DelayedReward)), 0.0)
 
 
+def _dtype_of(space: spaces.Space) -> Any:
+    return space.dtype if space.dtype is not None and space.dtype.kind in "biuf" else None
+
+
+def _with_mask(observation: Any, mask: Any) -> dict[str, Any]:
+    parts = observation if isinstance(observation, dict) else {"observation": observation}
+    return parts | {ACTION_MASK: mask}
+
+
+def _within(space: spaces.Space, rows: np.ndarray) -> Any:
+    if isinstance(space, spaces.Text):
+        return rows.tolist()
+    if isinstance(space, spaces.Box):
+        rows = np.clip(rows.reshape(len(rows), *space.shape), space.low, space.high)
+    is_whole = np.dtype(space.dtype).kind != "f"
+    return (rows.round() if is_whole else rows).astype(space.dtype, copy=False)
+
+
 def _reset(environment: gymnasium.Env, seed: int) -> Any:
     try:
-        return environment.reset(seed=seed)[0]
+        return environment.reset(seed=seed)
     except (OverflowError, TypeError, ValueError):
         if seed < 2**31:
             raise
         # Gymnasium allows any seed, but `RandomState` and many simulators take only 32 bits.
-        return environment.reset(seed=seed % 2**31)[0]
+        return environment.reset(seed=seed % 2**31)
 
 
 def task_name(environment_id: str) -> str:
@@ -132,20 +189,14 @@ def task_name(environment_id: str) -> str:
 
 
 def _task_of(environment: gymnasium.Env, options: EnvironmentOptions | None) -> Task:
-    space, registered = environment.action_space, environment.unwrapped.spec
-    if isinstance(space, spaces.Discrete) and space.start == 0:
-        action = ActionSpec(int(space.n), discrete=True)
-    elif isinstance(space, spaces.Box):
-        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-        action = ActionSpec(len(low), discrete=False, low=low, high=high)
-    else:
-        raise InputError(f"Actions must be a Box, or Discrete from 0, but they are {space}.")
+    registered = environment.unwrapped.spec
     return Task(
         task_name(registered.id) if registered else type(environment.unwrapped).__name__,
         registered.id if registered else None,
-        action,
+        action_spec(environment.action_space),
         delayed_rewards=any(isinstance(w, DelayedReward) for w in wrappers_of(environment)),
         environment_options=options.to_json() if options is not None else None,
+        spaces=observation_parts(environment.observation_space),
     )
 
 

@@ -1,6 +1,6 @@
 """Actors without a model: plain functions, random actions and D4RL's stored policies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from optree import tree_map
 from tf_dt.data.formats.hdf5_links import checked_files
 from tf_dt.errors import InputError
 from tf_dt.evaluation.rollout import Actor
-from tf_dt.specs import State, Task
+from tf_dt.specs import ACTION_MASK, State, Task
 
 Behaviour = Callable[[Any, np.random.Generator], Any]
 """From one observation and a source of randomness to one action."""
@@ -31,14 +31,10 @@ class FunctionActor:
     def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
         randoms = _generators(state["random"], state["seed"], is_first, stream=1)
         rows = np.flatnonzero(state["running"])
-        chosen = _as_actions(
-            [
-                self.behaviour(tree_map(lambda part, row=row: part[row], observation), randoms[row])
-                for row in rows
-            ]
-        )
-        action = np.zeros((len(randoms), *chosen.shape[1:]), chosen.dtype)
-        action[rows] = chosen
+        chosen = _as_actions([self.behaviour(_row(observation, row), randoms[row]) for row in rows])
+        places = np.zeros(len(randoms), int)
+        places[rows] = np.arange(len(rows))
+        action = tree_map(lambda part: part[places], chosen)
         return state | {"random": randoms, "action": action}
 
 
@@ -61,22 +57,36 @@ class NoisyActor:
         state = dict(state)
         randoms = _generators(state.pop("noise"), state["seed"], is_first, stream=2)
         state = self.actor.act(state, observation, reward, is_first)
+        chosen = tree_map(np.asarray, state["action"])
         action = [
-            random_action(self.task, random) if random.random() < self.epsilon else chosen
-            for chosen, random in zip(np.asarray(state["action"]), randoms, strict=True)
+            random_action(self.task, random, _row(observation, row))
+            if random.random() < self.epsilon
+            else _row(chosen, row)
+            for row, random in enumerate(randoms)
         ]
         return state | {"noise": randoms, "action": _as_actions(action)}
 
 
-def random_action(task: Task, random: np.random.Generator) -> Any:
+def random_action(task: Task, random: np.random.Generator, observation: Any = None) -> Any:
+    """One action in the environment's own form. It is legal, if the `observation` has a mask."""
     space = task.action
     assert space is not None
-    if not space.discrete:
-        if not np.isfinite(space.low + space.high).all():
-            raise InputError(f"{task.name} has unbounded actions, so none can be drawn uniformly.")
-        return random.uniform(space.low, space.high)
-    legal = task.legal_actions or range(space.size)
-    return legal[random.integers(len(legal))]
+    if not space.is_complete:
+        kind = "unbounded" if space.numbers else "text"
+        raise InputError(f"{task.name} has {kind} actions, so none can be drawn uniformly.")
+    action = np.zeros(1) if space.discrete else random.uniform(space.low, space.high)
+    counts = np.array(space.column_counts)
+    mask = observation.get(ACTION_MASK) if isinstance(observation, Mapping) else None
+    for column, first in zip(np.flatnonzero(counts), np.cumsum((0, *space.choices)), strict=False):
+        legal = np.array(task.legal_actions or range(counts[column]))
+        if mask is not None and mask[first + legal].any():
+            legal = legal[mask[first + legal] > 0]
+        action[column] = legal[random.integers(len(legal))]
+    return _row(space.decode(action.astype(int) if space.discrete else action[None]), 0)
+
+
+def _row(nested: Any, row: Any) -> Any:
+    return tree_map(lambda part: part[row], nested)
 
 
 def d4rl_behaviour(path: str) -> Behaviour:
@@ -113,8 +123,13 @@ def _generators(current: list[Any], seeds: Any, is_first: Any, stream: int) -> l
     ]
 
 
-def _as_actions(actions: list[Any]) -> np.ndarray:
+def _as_actions(actions: list[Any]) -> Any:
+    """A batch of the same structure. A list or a tuple of plain numbers is one array."""
+    if isinstance(first := actions[0], Mapping):
+        return {key: _as_actions([action[key] for action in actions]) for key in first}
+    if isinstance(first, tuple) and not all(map(np.isscalar, first)):
+        return tuple(_as_actions(list(column)) for column in zip(*actions, strict=True))
     array = np.array(actions)
     if array.dtype.kind not in "biuf":
-        raise InputError(f"An action must be a number or an array of them, got {actions[0]!r}.")
+        raise InputError(f"An action must be a number or an array of them, got {first!r}.")
     return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)

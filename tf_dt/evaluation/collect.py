@@ -191,7 +191,7 @@ def _set_up(entry: Entry, folder: Path, has_noise: bool) -> tuple[Actor, Environ
     path, environment = folder / Path(entry.policy).expanduser(), entry.environment
     actor: Actor
     if entry.policy == "random":
-        actor = FunctionActor(lambda _, random: random_action(copies.task, random))
+        actor = FunctionActor(lambda seen, random: random_action(copies.task, random, seen))
     elif path.is_file():
         actor = FunctionActor(d4rl_behaviour(str(path)))
     elif path.exists():

@@ -52,12 +52,13 @@ def rollout(
     Args:
         settings: Entries of the actor's state to overwrite, each with one row's value.
     """
+    if card := getattr(actor, "card", None):
+        environments.serve(card.data)
     count, task = environments.count, environments.task
     state = actor.initial_state(count, 0)
     for key, value in (settings or {}).items():
         if key != "task" or key in state:  # Older SavedModels have no such entry.
             state[key] = np.full(state[key].shape, value, np.asarray(state[key]).dtype)
-    card = getattr(actor, "card", None)
     read = observation_items(card.data.observation if card else environments.observation)
 
     def refuse_nonfinite(**arrays: np.ndarray) -> None:
@@ -72,7 +73,7 @@ def rollout(
 
     def checked(observation: Any) -> Any:
         parts = observation_items(observation)
-        refuse_nonfinite(**{name: parts[name] for name in read})
+        refuse_nonfinite(**{name: parts[name] for name in read if name in parts})
         return observation
 
     episode, reward = np.full(count, -1), np.zeros(count)
@@ -94,8 +95,11 @@ def rollout(
         if "running" in state:
             state["running"] = episode >= 0
         state = actor.act(state, observation, reward.astype(np.float32), is_first)
-        refuse_nonfinite(action=(action := np.asarray(state["action"])))
-        action = _in_space(action, task)
+        action = state["action"]
+        if has_parts := bool(task.action and task.action.parts):
+            action = encoded(action, task)
+        refuse_nonfinite(action=(action := np.asarray(action)))
+        action = action if has_parts else _in_space(action, task)
         next_observation, reward, terminated, truncated = environments.step(action)
         refuse_nonfinite(reward=reward)
         free = (terminated | truncated) & (episode >= 0)
@@ -103,6 +107,19 @@ def rollout(
             episode, observation, action, reward, checked(next_observation), terminated, free
         )
         observation = next_observation
+
+
+def encoded(action: Any, task: Task) -> np.ndarray:
+    """Actions in the environment's own form, as episodes hold them."""
+    assert task.action is not None
+    if any(part.kind == "choice" and not part.counts for part in task.action.parts):
+        raise InputError(
+            f"{task.name} takes text as its action, which only a trained policy knows."
+        )
+    try:
+        return task.action.encode(action)
+    except InputError as error:
+        raise InputError(f"{task.name}: {error}") from None
 
 
 def _in_space(action: np.ndarray, task: Task) -> np.ndarray:
@@ -133,7 +150,7 @@ class Recorder:
     """Gathers steps into episodes."""
 
     def __init__(self, environments: Environments) -> None:
-        self._task = environments.task
+        self._environments = environments
         self._logs: list[list[Any]] = [[] for _ in range(environments.count)]
 
     def add(self, step: Step) -> list[Episode]:
@@ -153,9 +170,9 @@ class Recorder:
             action=np.array(actions),
             reward=np.array(rewards, np.float32),
             terminal=bool(step.terminated[row]),
-            task=self._task,
+            task=self._environments.task,
         )
 
 
 def _row(observation: Any, row: np.intp) -> Any:
-    return tree_map(lambda part: part[row].copy(), observation)
+    return tree_map(lambda part: np.copy(part[row]), observation)

@@ -2,7 +2,7 @@
 
 from tf_dt.layers.attention_mask import AttentionMask
 from tf_dt.layers.dropout import Dropout
-from tf_dt.layers.heads import Categorical, Continuous, Gaussian, Head
+from tf_dt.layers.heads import Categorical, Continuous, Gaussian, Head, Structured
 from tf_dt.layers.layout import TokenLayout
 from tf_dt.layers.mlp import Mlp
 from tf_dt.layers.observations import Encoder, ObservationTokens
@@ -23,6 +23,7 @@ __all__ = [
     "Mlp",
     "ObservationTokens",
     "PatchTokenizer",
+    "Structured",
     "TokenLayout",
     "Tokenizer",
     "Transformer",

@@ -10,7 +10,8 @@ from keras import ops
 
 from tf_dt.errors import InputError, unknown
 from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER, linear_embedding
-from tf_dt.ops import losses
+from tf_dt.ops import actions, losses
+from tf_dt.ops.actions import centre_and_radius as centre_and_radius
 from tf_dt.specs import ActionSpec, Tensor
 
 HEADS: dict[str, type["Head"]] = {}
@@ -155,21 +156,65 @@ class Gaussian(Continuous, name="gaussian"):
         }
 
 
+class Structured(Head, name="structured"):
+    """An action of several choices, or of choices and numbers, which are predicted side by side.
+
+    It predicts `action_logits` and, if the action has numbers, `action_numbers` in their own units.
+    """
+
+    discrete = False
+
+    def __init__(
+        self,
+        spec: ActionSpec,
+        width: int,
+        predicted: bool = True,
+        squash: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__("action", spec.features, width, predicted, **kwargs)
+        self.spec, self.squash = spec, squash
+        self.centre, self.radius = actions.number_scale(spec)
+        self.projection = linear_embedding(spec.features, width, self.dtype_policy)
+
+    def call(self, value: Tensor) -> Tensor:
+        return self.projection(actions.features(self.spec, value))
+
+    def predict(self, hidden: Tensor) -> dict[str, Tensor]:
+        output, options = self.head(hidden), sum(self.spec.choices)
+        outputs = {"action_logits": output[..., :options]}
+        if self.spec.numbers:
+            numbers = ops.tanh(output[..., options:]) if self.squash else output[..., options:]
+            outputs["action_numbers"] = numbers * self.radius + self.centre
+        return outputs
+
+    def measure(self, outputs: Mapping[str, Tensor], value: Tensor) -> dict[str, Tensor]:
+        spec, logits = self.spec, outputs["action_logits"]
+        indices, numbers = actions.split(spec, value)
+        measures = {
+            "loss": actions.cross_entropy(spec, logits, indices) / len(spec.choices),
+            "accuracy": ops.mean(ops.cast(actions.best(spec, logits) == indices, "float32"), -1),
+        }
+        if spec.numbers:
+            prediction = (outputs["action_numbers"] - self.centre) / self.radius
+            measures["squared_error"] = losses.squared_error(prediction, numbers)
+            measures["loss"] += measures["squared_error"]
+        return measures
+
+
 def for_action(action: ActionSpec, name: str = "auto", squash: bool = True, **kwargs: Any) -> Head:
     """The head called `name`, or the plain one for this kind of action."""
     if name != "auto" and name not in HEADS:
         raise unknown("action head", name, HEADS, "Import the module that defines your own.")
-    kind: Any = HEADS.get(name, Categorical if action.discrete else Continuous)
-    if kind.discrete != action.discrete:
+    plain = Structured if action.structured else Categorical if action.discrete else Continuous
+    kind: Any = HEADS.get(name, plain)
+    if kind.discrete != action.discrete or issubclass(kind, Structured) != action.structured:
         raise InputError(f"The action head '{name}' cannot predict {action}.")
+    if action.structured:
+        return kind(action, squash=squash, **kwargs)
     if action.discrete:
         return kind("action", action.size, **kwargs)
     return kind("action", action.low, action.high, squash=squash, **kwargs)
-
-
-def centre_and_radius(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
-    radius = np.subtract(high, low, dtype=np.float32) / 2
-    return np.add(high, low, dtype=np.float32) / 2, np.where(radius > 0, radius, np.float32(1e-6))
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:

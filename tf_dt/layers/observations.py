@@ -10,6 +10,13 @@ from keras import ops
 
 from tf_dt.errors import InputError
 from tf_dt.layers.mlp import Mlp
+from tf_dt.layers.symbols import (
+    CategoryEmbedding,
+    GivenEmbedding,
+    GridEmbedding,
+    WordEmbedding,
+    is_grid,
+)
 from tf_dt.layers.tokenizers import (
     ConvTokenizer,
     PatchTokenizer,
@@ -18,7 +25,8 @@ from tf_dt.layers.tokenizers import (
     VectorTokenizer,
     tokenizer_named,
 )
-from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, observation_items
+from tf_dt.ops.views import last_steps
+from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, instruction_embedding, observation_items
 
 ROUNDING_NOISE = 1e-14
 """A feature whose deviation is below this share of the largest counts as constant."""
@@ -26,6 +34,9 @@ ROUNDING_NOISE = 1e-14
 
 class ObservationTokens(keras.layers.Layer):
     """Tokens for each image, then those for all the other numbers together.
+
+    Categories are added to the latter, or are a token if there are no numbers. An instruction is
+    added to every token.
 
     Args:
         config: A model's config.
@@ -39,8 +50,12 @@ class ObservationTokens(keras.layers.Layer):
         super().__init__(autocast=False, **kwargs)
         parts, dtype = observation_items(spec), self.dtype_policy
         self.image_keys = [key for key, part in parts.items() if part.is_image]
+        self.embedding_key = instruction_embedding(spec)
         self.vector_sizes = {
-            key: math.prod(part.shape) for key, part in parts.items() if not part.is_image
+            key: math.prod(part.shape)
+            for key, part in parts.items()
+            if (part.is_numbers or part.also_number)
+            and not (is_grid(part) or key == self.embedding_key)
         }
         self.history = config.frame_stack - 1 if self.image_keys else 0
         self.tokenizers = [
@@ -51,7 +66,19 @@ class ObservationTokens(keras.layers.Layer):
             self.tokenizers.append(
                 VectorTokenizer(features, config.width, config.vector_tokenizer, dtype=dtype)
             )
-        self.size = sum(tokenizer.size for tokenizer in self.tokenizers)
+        shared: dict[str, Any] = {"width": config.width, "dtype": dtype}
+        self.text_keys = [key for key, part in parts.items() if part.words is not None]
+        self.texts = [WordEmbedding(parts[key], **shared) for key in self.text_keys]
+        self.given_embedding = GivenEmbedding(**shared) if self.embedding_key else None
+        self.grid_keys = [key for key, part in parts.items() if is_grid(part)]
+        self.grids = [
+            GridEmbedding(parts[k], instructed=bool(self.texts), **shared) for k in self.grid_keys
+        ]
+        choices = {k: x.categories for k, x in parts.items() if x.categories and not is_grid(x)}
+        self.category_keys = list(choices)
+        self.categories = CategoryEmbedding(list(choices.values()), **shared) if choices else None
+        has_own_token = not self.vector_sizes and bool(choices or self.grids or not self.image_keys)
+        self.size = sum(tokenizer.size for tokenizer in self.tokenizers) + has_own_token
 
     def call(self, observation: Any) -> Tensor:
         """`[batch, history + steps, ...]` to `[batch, steps, size, width]`."""
@@ -60,7 +87,35 @@ class ObservationTokens(keras.layers.Layer):
         if self.vector_sizes:
             inputs.append(join_vectors([parts[k] for k in self.vector_sizes])[:, self.history :])
         tokens = [tokenize(x) for tokenize, x in zip(self.tokenizers, inputs, strict=True)]
-        return ops.concatenate([ops.cast(x, self.compute_dtype) for x in tokens], axis=2)
+        tokens = [ops.cast(x, self.compute_dtype) for x in tokens]
+        if not (self.texts or self.grids or self.categories):
+            return ops.concatenate(tokens, axis=2)
+
+        steps = last_steps(parts, self.history)
+        instruction = self._instruction(steps)
+        symbols = [
+            grid(steps[key], instruction)
+            for key, grid in zip(self.grid_keys, self.grids, strict=True)
+        ]
+        if self.categories is not None:
+            symbols.append(self.categories(join_vectors([steps[k] for k in self.category_keys])))
+        if symbols:
+            total = sum(ops.cast(x, self.compute_dtype)[:, :, None] for x in symbols)
+            tokens.append(total + tokens.pop() if self.vector_sizes else total)
+        if not tokens:
+            return instruction[:, :, None]
+        joined = ops.concatenate(tokens, axis=2)
+        return joined if instruction is None else joined + instruction[:, :, None]
+
+    def _instruction(self, steps: dict[str, Tensor]) -> Tensor:
+        if not self.texts:
+            return None
+        learned = sum(
+            text(steps[key]) for key, text in zip(self.text_keys, self.texts, strict=True)
+        )
+        if self.given_embedding is None or self.embedding_key is None:
+            return learned
+        return self.given_embedding(steps[self.embedding_key], learned)
 
     def standardise(self, mean: Any, deviation: Any) -> None:
         """Sets the statistics of the features, in the order of `vector_sizes`."""

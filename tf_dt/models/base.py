@@ -43,7 +43,7 @@ if keras.backend.backend() == "jax":
 else:
     from tf_dt.models.tensorflow_step import TensorFlowStep as Step  # type: ignore[assignment]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 GREY_84 = ArraySpec((84, 84, 1), "uint8")
 
@@ -70,6 +70,8 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
         Config: The class of its settings.
         Actor: The class that runs it in rollouts, if `tf_dt.Actor` will not do.
         compares_rows: A row's loss depends on the other rows of the global batch.
+        takes_structured_actions: It handles several choices, or choices beside numbers, as
+            `tf_dt.ops.actions` lets it. Otherwise such data is refused.
         output_keys: Those of the dict that `call` returns.
     """
 
@@ -77,6 +79,7 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
     Actor: ClassVar[Any] = None
     family: ClassVar[str]
     compares_rows: ClassVar[bool] = False
+    takes_structured_actions: ClassVar[bool] = False
 
     def __init_subclass__(cls, family: str | None = None) -> None:
         super().__init_subclass__()
@@ -91,6 +94,11 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
                 f"This model reads {GREY_84} frames, but the data's observations are "
                 f"{describe_observation(data.observation)}. Choose a preset that takes any, or set "
                 "atari_frames_only = false."
+            )
+        if data.action.structured and not self.takes_structured_actions:
+            raise InputError(
+                f"This algorithm takes one choice or one vector as its action, but the data has "
+                f"{data.action}. The presets `dt` and `bc` take any action."
             )
         refuse_beyond_memory(4 * config.least_parameters, "The model's weights", "Make it smaller.")
         dtype: str = config.precision

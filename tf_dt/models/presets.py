@@ -66,7 +66,8 @@ def preset_for(
     images = [part for part in observation_items(spec.observation).values() if part.is_image]
     conditions = ["images" if images else "vectors"]
     conditions += ["online", f"online_{conditions[0]}"] * online
-    conditions += ["discrete" if spec.action.discrete else "continuous", episodes.domain or ""]
+    plain = "discrete" if spec.action.discrete else "continuous"
+    conditions += ["structured" if spec.action.structured else plain, episodes.domain or ""]
     conditions += ["delayed_rewards"] * any(task.delayed_rewards for task in spec.tasks)
     chosen = merge(preset(name, *conditions), overrides)
     model = chosen["model"] if isinstance(chosen.get("model"), Mapping) else {}

@@ -14,7 +14,9 @@ import keras
 from tf_dt.errors import InputError, unknown
 from tf_dt.models.config import ModelConfig
 from tf_dt.models.data import Data
+from tf_dt.ops.alignment import read_like
 from tf_dt.settings import read_toml
+from tf_dt.specs import DataSpec
 
 if TYPE_CHECKING:
     from tf_dt.models.base import WindowModel
@@ -66,11 +68,16 @@ def config_class(settings: Mapping[str, Any]) -> type[ModelConfig]:
     return family_of(settings).Config
 
 
-def build_model(config: ModelConfig, episodes: Data) -> "WindowModel":
-    """A new model, with the statistics of `episodes`."""
+def build_model(config: ModelConfig, episodes: Data, like: DataSpec | None = None) -> "WindowModel":
+    """A new model, with the statistics of `episodes`.
+
+    Args:
+        like: Of a model whose weights it will start from, and so whose labels and words it keeps.
+    """
     returns = episodes.return_ranges(config.clips_rewards_of(episodes.spec))
     kind = family_of({"family": config.family})
-    model = kind(episodes.spec, config, returns if config.reads_returns else {})
+    data = read_like(episodes.spec, like) if like else episodes.spec
+    model = kind(data, config, returns if config.reads_returns else {})
     model.adapt(episodes)
     return model
 

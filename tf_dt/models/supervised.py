@@ -18,6 +18,7 @@ from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models.config import ModelConfig
 from tf_dt.models.data import Data, returns_to_go, sample_episodes
 from tf_dt.models.terms import Term
+from tf_dt.ops import actions
 from tf_dt.ops.views import blank_padding, last_steps
 from tf_dt.specs import Tensor, Window
 
@@ -183,8 +184,8 @@ def predictions(model: Any, hidden: Mapping[str, Tensor], valid: Tensor) -> dict
 
 
 def steps_of(model: Any, window: Window) -> Window:
-    """The steps that the model predicts for, without their observations."""
-    keys = [key for key in model.fields_read() if key != "observation"]
+    """The steps that the model predicts for, with their observations only if those hold a mask."""
+    keys = [key for key in model.fields_read() if key != "observation" or model.data.masked]
     return last_steps(model.checked(window, keys), model.history_steps)
 
 
@@ -193,6 +194,12 @@ def terms(
 ) -> dict[str, Term]:
     config, found = model.config, dict[str, Term]()
     weights = {"return": config.return_loss_weight, "reward": config.reward_loss_weight}
+    if model.data.masked:
+        spec, every = model.data.action, np.ones_like(model.data.playable())
+        logged = actions.one_hots(spec, actions.split(spec, steps["action"])[0])
+        legal = actions.legal(model.data, steps["observation"], every)
+        logits = actions.masked(outputs["action_logits"], legal, also=logged)
+        outputs = {**outputs, "action_logits": logits}
     for slot in predicted_slots(model):
         mask = has_return if slot == "return" else steps["valid"]
         for name, values in model.fields[slot].measure(outputs, steps[WINDOW_KEYS[slot]]).items():
@@ -226,7 +233,7 @@ def unused_settings(model: Any) -> dict[str, str]:
         unused = dict.fromkeys(bucketed, "without a return_range, returns are numbers")
     for slot in {"return", "reward"} - set(predicted_slots(model)):
         unused[f"{slot}_loss_weight"] = f"the model does not predict the {slot}"
-    if model.data.action.discrete:
+    if not model.data.action.numbers:
         unused["squash_actions"] = "the actions are discrete"
     return unused
 

@@ -50,14 +50,18 @@ def shared_unused(model: "WindowModel") -> dict[str, str]:
         unused |= dict.fromkeys(_OF_FRAMES, "the observations hold no image")
     if all(part.is_image for part in parts):
         unused |= dict.fromkeys(["standardise", "vector_tokenizer"], "all observations are images")
+    elif not any(part.is_numbers or part.also_number for part in parts):
+        unused |= dict.fromkeys(["standardise", "vector_tokenizer"], "no observation is a quantity")
 
     inference = {"mask_history": "the model's policy keeps no earlier steps to hide"}
     if not config.infers_returns:
         inference |= dict.fromkeys(_OF_RETURNS, "the model does not draw its own returns")
     inference["regenerate_returns"] = "the model draws at most one return for a window"
-    if model.data.action.discrete:
+    if not model.data.action.numbers:
         unused["action_range"] = "the actions are discrete"
-    else:
+    if model.data.action.structured:
+        inference["illegal_actions"] = "an action of several parts has no action 0 to stand in"
+    elif not model.data.action.discrete:
         discrete_only = "action_percentile", "illegal_actions"
         inference |= dict.fromkeys(discrete_only, "the actions are continuous")
         if "action_deviation" not in model.output_keys:

@@ -9,7 +9,7 @@ from keras import ops
 
 from tf_dt.errors import InputError
 from tf_dt.models.config import Inference
-from tf_dt.ops import random, sampling
+from tf_dt.ops import actions, random, sampling
 from tf_dt.ops.views import blank_padding, push, replace_last
 from tf_dt.specs import State, Tensor, Window, blank_window, observation_items
 
@@ -18,13 +18,14 @@ class Actor:
     """Keeps a rolling `Window`, calls the model on it, and draws an action for the newest step.
 
     The model's outputs must hold `action_logits`, `action_values` or a continuous `action`, which
-    may come with an `action_deviation`. For anything else, override `decide`.
+    may come with an `action_deviation`. A structured action needs `action_logits` and, if it has
+    numbers, `action_numbers`. For anything else, override `decide`.
 
     The state is flat, and each entry has a row for each environment:
 
         target_return   what to ask for at an episode's start; NaN lets the model choose
         task            the environment's place in the model's `task_names`
-        action_mask     the discrete actions that may be taken
+        action_mask     the discrete actions that may be taken; in `decide`, those of this step
         seed            advances with each draw
         action          what `act` chose; overwrite it if another action is taken
         drawn_action    the same, except where action 0 stands in for an illegal one
@@ -59,21 +60,27 @@ class Actor:
             "task": ops.zeros((batch_size,), "int32") + (tasks if tasks > 1 else 0),
             "seed": ops.arange(batch_size, dtype="int32") + seed,
         }
-        if self.discrete:
+        if options := sum(model.data.action.choices):
             rows = ops.ones((batch_size, 1), "bool")
             state["action_mask"] = ops.logical_and(rows, model.data.playable())
-            state["action_logits"] = ops.zeros((batch_size, model.data.action.size), "float32")
+            state["action_logits"] = ops.zeros((batch_size, options), "float32")
+        if self.discrete:
             state["drawn_action"] = state["action"]
         return state
 
     def act(self, state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         """Takes an observation and the raw reward of the previous action, and chooses an action."""
         window = self._advance(state, observation, reward, is_first)
-        return self.decide(state, window) | _flatten(window)
+        if not self.model.data.masked:
+            return self.decide(state, window) | _flatten(window)
+        legal = actions.legal(self.model.data, observation, state["action_mask"])
+        decided = self.decide(state | {"action_mask": legal}, window)
+        return decided | _flatten(window) | {"action_mask": state["action_mask"]}
 
     def choose(self, state: State, outputs: Mapping[str, Tensor]) -> State:
         """Draws from one step's outputs, under the inference settings and the action mask."""
-        wanted = ["action_logits", "action_values"] if self.discrete else ["action"]
+        spec = self.model.data.action
+        wanted = ["action_logits", "action_values"] if spec.choices else ["action"]
         if (key := next((key for key in wanted if key in outputs), None)) is None:
             raise InputError(
                 f"A policy needs the output {' or '.join(wanted)}, but the model gives "
@@ -82,6 +89,8 @@ class Actor:
         output = ops.cast(outputs[key], "float32")
         if self.discrete:
             return self._choose_discrete(state, output)
+        if spec.structured:
+            return self._choose_parts(state, output, actions.predicted_numbers(spec, outputs))
         if "action_deviation" not in outputs or not self.inference.action_temperature:
             return state | {"action": output}
         uniform, seed = random.next_uniform(state["seed"], output.shape[1])
@@ -96,7 +105,7 @@ class Actor:
     def _choose_discrete(self, state: State, logits: Tensor) -> State:
         inference, legal = self.inference, state["action_mask"]
         state = state | {"action_logits": logits}
-        if inference.illegal_actions == "mask":
+        if inference.illegal_actions == "mask" or self.model.data.masked:
             logits = ops.where(legal, logits, sampling.EXCLUDED)
         uniform, state["seed"] = random.next_uniform(state["seed"])
         logits = sampling.percentile_cut(logits, inference.action_percentile)
@@ -106,6 +115,22 @@ class Actor:
             axis=1,
         )
         return state | {"action": ops.where(allowed, drawn, 0), "drawn_action": drawn}
+
+    def _choose_parts(self, state: State, logits: Tensor, numbers: Tensor) -> State:
+        spec, inference = self.model.data.action, self.inference
+        uniform, seed = random.next_uniform(state["seed"], len(spec.choices))
+        drawn = [
+            sampling.draw(
+                sampling.percentile_cut(options, inference.action_percentile),
+                uniform[:, at],
+                inference.action_temperature,
+            )
+            for at, options in enumerate(
+                actions.per_choice(spec, actions.masked(logits, state["action_mask"]))
+            )
+        ]
+        action = actions.in_columns(spec, ops.stack(drawn, axis=1), numbers)
+        return state | {"action": action, "action_logits": logits, "seed": seed}
 
     def _advance(self, state: State, observation: Any, reward: Tensor, is_first: Tensor) -> Window:
         """Completes the previous step, and opens one whose action and reward are still zero."""

@@ -10,7 +10,7 @@ from tf_dt.envs.base import Environments
 from tf_dt.errors import InputError
 from tf_dt.specs import DataSpec, ReturnRange, State, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

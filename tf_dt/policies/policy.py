@@ -2,19 +2,20 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tf_dt.errors import InputError, unknown
 from tf_dt.models.base import WindowModel
 from tf_dt.models.unused import refuse_unused
+from tf_dt.policies import boundary
 from tf_dt.policies.actor import Actor
 from tf_dt.policies.card import PolicyCard
+from tf_dt.policies.own_forms import OwnForms, finite
 from tf_dt.policies.quick_call import QuickCall
 from tf_dt.policies.snapshot import Snapshot
 from tf_dt.runtime.graphs import graph_function
@@ -25,7 +26,6 @@ from tf_dt.specs import (
     Tensor,
     from_observation_items,
     map_observation,
-    observation_items,
 )
 
 PRECISIONS = "auto", "float32", "mixed_bfloat16", "mixed_float16"
@@ -45,24 +45,24 @@ class Policy:
     weights: Any
 
     def initial_state(self, batch_size: int, seed: int = 0) -> State:
-        return dict(self.initial_state_function(batch_size, seed))
+        return self._forms.outward(self.initial_state_function(batch_size, seed))
 
     def act(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
-        """The next state, whose `action` is to be taken.
+        """The next state, whose `action` is to be taken. It has the form of the data's actions.
 
         Args:
             observation: `[batch, ...]`, or a dict of them; keys beyond the model's are ignored.
             reward: `[batch]`, the raw reward of the previous action.
             is_first: `[batch]`, true where the observation opens an episode.
         """
-        if isinstance(wanted := self.card.data.observation, Mapping):
-            if missing := [key for key in wanted if key not in observation]:
-                raise InputError(f"The observation lacks {', '.join(missing)}.")
-            observation = {key: observation[key] for key in wanted}
-        for name, values in (observation_items(observation) | {"reward": reward}).items():
-            if (array := np.asarray(values)).dtype.kind == "f" and not np.isfinite(array).all():
-                raise InputError(f"The policy was given a NaN or an infinity as its {name}.")
-        return dict(self._act(dict(state), observation, reward, is_first))
+        state, observation = self._forms.inward(state, observation)
+        return self._forms.outward(
+            self._act(state, observation, finite("reward", reward), is_first)
+        )
+
+    @functools.cached_property
+    def _forms(self) -> OwnForms:
+        return OwnForms(self.card.data)
 
     @functools.cached_property
     def _act(self) -> QuickCall:
@@ -109,11 +109,15 @@ def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -
     def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         if card.jpeg:  # XLA has no JPEG codec.
             observation = map_observation(_through_jpeg, observation)
-        return compiled(state, _less_offsets(observation, model.data), reward, is_first)
+        arguments = *boundary.inward(model.data, state, observation), reward, is_first
+        return boundary.outward(model.data, compiled(*arguments))
 
-    act_function = graph_function(act, *_signature(actor.initial_state(1, 0), model.data))
+    def initial_state(batch_size: Tensor, seed: Tensor) -> State:
+        return boundary.outward(model.data, actor.initial_state(batch_size, seed))
+
+    act_function = graph_function(act, *_signature(initial_state(1, 0), model.data))
     act_function.get_concrete_function()  # Now, before anything in the model can change.
-    initial = graph_function(actor.initial_state, *[tf.TensorSpec((), tf.int32)] * 2)
+    initial = graph_function(initial_state, *[tf.TensorSpec((), tf.int32)] * 2)
     return Policy(initial, act_function, card, snapshot)
 
 
@@ -128,10 +132,8 @@ def _signature(state: State, data: DataSpec) -> list[Any]:
         return tf.TensorSpec((None, *shape), dtype, name=re.sub(r"\W", "_", name, flags=re.ASCII))
 
     parts = {
-        name: batched(
-            name.replace("/", "__", 1), x.shape, "float64" if name in data.offsets else x.dtype
-        )
-        for name, x in observation_items(data.observation).items()
+        name: batched(name.replace("/", "__", 1), x.shape, x.dtype)
+        for name, x in boundary.observation_inputs(data).items()
     }
     return [
         {key: batched(key, x.shape[1:], x.dtype) for key, x in state.items()},
@@ -141,15 +143,8 @@ def _signature(state: State, data: DataSpec) -> list[Any]:
     ]
 
 
-def _less_offsets(observation: Any, data: DataSpec) -> Any:
-    parts = observation_items(observation)
-    for name, offsets in data.offsets.items():
-        parts[name] = tf.cast(parts[name] - np.reshape(offsets, parts[name].shape[1:]), tf.float32)
-    return from_observation_items(parts)
-
-
 def _through_jpeg(frames: Tensor) -> Tensor:
-    if frames.dtype != tf.uint8:
+    if frames.dtype != tf.uint8 or frames.shape.rank != 4:
         return frames
     channels = frames.shape[-1]
     decoded = tf.map_fn(lambda frame: tf.io.decode_jpeg(tf.io.encode_jpeg(frame), channels), frames)

@@ -1,12 +1,13 @@
 """A run's `[data]` table."""
 
 import functools
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field
+from pydantic import BeforeValidator, ByteSize, Field
 
 from tf_dt.data.episodes import DEFAULT_MEMORY_BUDGET, Episodes, mix
 from tf_dt.data.loading import load_episodes
+from tf_dt.envs.spaces import written
 from tf_dt.errors import InputError
 from tf_dt.settings import Settings
 
@@ -23,6 +24,9 @@ class DataSettings(Settings, frozen=True):
     split: str | None = None
     observation_keys: tuple[str, ...] | None = None
     fields: tuple[str, ...] = ()
+    spaces: dict[str, Annotated[str | list[str | int | float], BeforeValidator(written)]] = Field(
+        default_factory=dict
+    )
     tasks: tuple[str, ...] = ()
     uniform_fraction: float = Field(default=1.0, gt=0, le=1)
     top_fraction: float = Field(default=1.0, gt=0, le=1)
@@ -43,6 +47,7 @@ class DataSettings(Settings, frozen=True):
             split=self.split,
             observation_keys=self.observation_keys,
             fields=self.fields,
+            spaces=self.spaces,
         )
         # Sources that name no task are one task, unless a setting tells them apart.
         if self.weights is not None or self.tasks or self.balance_tasks:

@@ -17,7 +17,7 @@ from tf_dt.runs.differences import differences
 from tf_dt.runs.folder import Run
 from tf_dt.runs.monitoring import monitored
 from tf_dt.settings import dotted, merge
-from tf_dt.specs import observation_items
+from tf_dt.specs import DataSpec, observation_items
 from tf_dt.training.online.exploration import probe
 
 FINE_TUNING = {
@@ -39,6 +39,7 @@ class Plan(NamedTuple):
         episodes: For online training, a few random episodes, which show the environments.
         defaults: The settings that the run would have without the user's overrides.
         pretrained: The model of `init`, if the run is about to start from its weights.
+        like: The data of that model, whose labels and words the run keeps, also when it resumes.
     """
 
     config: RunConfig
@@ -46,6 +47,7 @@ class Plan(NamedTuple):
     validation: Episodes | None
     defaults: Mapping[str, Any]
     pretrained: WindowModel | None
+    like: DataSpec | None = None
 
 
 def preset_config(
@@ -94,8 +96,9 @@ def make_plan(
     # What weights were trained under must not be chosen again, from other data or rules.
     if (earlier := resumed or trained) and issubclass(kind, registry.family_of(earlier["model"])):
         kept = {k: x for k, x in earlier["model"].items() if k in kind.Config.kept_with_weights}
-    if inputs.init and not (resumed or inputs.from_scratch):
-        pretrained = Run.at(inputs.init).load_model()
+    start = Run.at(inputs.init).load_model() if inputs.init and not inputs.from_scratch else None
+    if start is not None and not resumed:
+        pretrained = start
         if "model.action_range" not in dotted(requested):
             kept |= _pretrained_action_range(pretrained, episodes)
     config = RunConfig.parse(completed(merge({"model": kept}, requested)), origin=origin)
@@ -109,7 +112,8 @@ def make_plan(
         raise InputError(f"Only value methods with discrete actions learn online, not {origin}.")
     if not resumed:
         refuse_unused_tables(config, requested, defaults, episodes)
-    return Plan(config, episodes, validation, merge(defaults, {"model": kept}), pretrained)
+    like = None if start is None else start.data
+    return Plan(config, episodes, validation, merge(defaults, {"model": kept}), pretrained, like)
 
 
 def _as_begun(resumed: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,7 +131,7 @@ def _fine_tuning(trained: Mapping[str, Any]) -> dict[str, Any]:
 
 def _pretrained_action_range(pretrained: WindowModel, episodes: Episodes) -> dict[str, Any]:
     old, new = pretrained.action_spec, episodes.spec.action
-    if old.discrete or new.discrete or old.size != new.size:
+    if not (old.numbers and new.numbers) or old.size != new.size:
         return {}
     slack = ACTION_RANGE_SLACK * np.subtract(old.high, old.low)
     if np.any(new.low < old.low - slack) or np.any(new.high > old.high + slack):

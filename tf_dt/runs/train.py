@@ -137,7 +137,7 @@ def prepare(
 def _compiled_model(plan: Plan, strategy: tf.distribute.Strategy) -> WindowModel:
     config, training = plan.config, plan.config.training
     with strategy.scope(), _seeding_layers(config.seed):
-        model = registry.build_model(config.model, plan.episodes)
+        model = registry.build_model(config.model, plan.episodes, plan.like)
         if config.online:  # Its actors will try the actions that a few random episodes did not.
             model.data = dataclasses.replace(model.data, logged_actions={})
         if config.evaluation:

@@ -45,6 +45,7 @@ class SequenceModel(WindowModel, family="sequence"):
     Config = SequenceConfig
     Actor = SequenceActor
     config: SequenceConfig
+    takes_structured_actions = True
 
     def __init__(self, *arguments: Any, **kwargs: Any) -> None:
         super().__init__(*arguments, **kwargs)

@@ -23,6 +23,7 @@ class FeedForwardModel(WindowModel, family="feed_forward"):
     Config: ClassVar[type[FeedForwardConfig]] = FeedForwardConfig
     Actor = ReturnActor
     config: FeedForwardConfig
+    takes_structured_actions = True
 
     def __init__(self, *arguments: Any, **kwargs: Any) -> None:
         super().__init__(*arguments, **kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tf_dt.data.blocks import episodes_of
 from tf_dt.data.formats import assembly, flat, paths, stable_baselines, trajectories
+from tf_dt.data.formats.declared import Declared
 from tf_dt.data.formats.failures import blame
 from tf_dt.data.formats.request import Request
 from tf_dt.data.source import Block, EncodedFrames, Episode, Finding, Item, Shard, Unused
@@ -25,6 +26,7 @@ def open_source(
     split: str | None = None,
     observation_keys: Sequence[str] | None = None,
     fields: Sequence[str] = (),
+    spaces: Mapping[str, Any] | None = None,
 ) -> list[Shard]:
     """Finds the shards of a data set, without a pass over its steps.
 
@@ -34,6 +36,7 @@ def open_source(
         split: The split of a TFDS data set, such as `val` or `train[:10%]`.
         observation_keys: The parts of a dict observation to keep. Nested keys are joined by `/`.
         fields: Further arrays with a row for each step, to keep as `Episode.extras`.
+        spaces: What some arrays are, as `envs.spaces.declared_parts` reads it, by name.
     """
     request = Request(split, _names(observation_keys or ()) or None, _names(fields))
     for name in assembly.STANDARD_FIELDS.intersection(request.extras):
@@ -44,11 +47,15 @@ def open_source(
         shards = [_open_in_memory(source, request)]
         with blame(shards[0].name):
             request.refuse_split()
+    declared = Declared(spaces or {})
     return [
         dataclasses.replace(
             shard,
-            read=functools.partial(_read, shard, request),
-            scan=functools.partial(_scan, shard, request),
+            read=functools.partial(_read, shard, request, declared),
+            scan=functools.partial(_scan, shard, request, declared),
+            records=None
+            if spaces
+            else shard.records,  # A graph would read them as they are stored.
         )
         for shard in shards
     ]
@@ -79,12 +86,12 @@ def _open_in_memory(source: Any, request: Request) -> Shard:
     )
 
 
-def _read(shard: Shard, request: Request) -> Iterator[Item]:
-    for item in _scan(shard, request):
+def _read(shard: Shard, request: Request, declared: Declared) -> Iterator[Item]:
+    for item in _scan(shard, request, declared):
         yield from episodes_of(item) if isinstance(item, Block) else [item]
 
 
-def _scan(shard: Shard, request: Request) -> Iterator[Item]:
+def _scan(shard: Shard, request: Request, declared: Declared) -> Iterator[Item]:
     """What all formats share: errors that name the shard, selection of keys, and nothing empty."""
     with blame(shard.name):
         for item in shard.read():
@@ -95,7 +102,7 @@ def _scan(shard: Shard, request: Request) -> Iterator[Item]:
                 kept = _as_requested(steps, request, shard.name)
                 if left_out := _keys(steps) - _keys(kept):
                     yield Unused(tuple(left_out))
-                yield _with_steps(item, kept) if isinstance(item, Block) else kept
+                yield declared(_with_steps(item, kept) if isinstance(item, Block) else kept)
 
 
 def _as_requested(episode: Episode, request: Request, origin: str) -> Episode:

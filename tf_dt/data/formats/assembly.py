@@ -1,8 +1,10 @@
 """Assembles an `Episode` from observations, actions and rewards, however they were stored."""
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import EncodedFrames, Episode, Finding, decode_image
 from tf_dt.errors import InputError
 from tf_dt.ops.canonical import canonical, flatten, is_numeric
+from tf_dt.spaces import Part, Path
 from tf_dt.specs import (
+    ACTION_MASK,
     ActionSpec,
     ArraySpec,
     DataSpec,
@@ -27,12 +31,24 @@ STANDARD_FIELDS = frozenset(standard_fields(DataSpec(ArraySpec((), ""), ActionSp
 
 UNFLAGGED_END = Finding("episodes with no end flag, kept as truncated", 1, dropped=False)
 
+_BESIDE = re.compile(
+    r"action_masks?|(natural_)?(language_)?instructions?|(natural_)?language_embedding|mission"
+)
+_KEY = operator.attrgetter("key")
+_space = functools.lru_cache(maxsize=16)(ActionSpec.of)
+
 
 def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task: Task) -> Episode:
-    """An episode from `[steps, ...]` arrays or nests of them. Observations may have a row more."""
+    """An episode from `[steps, ...]` arrays or nests of them. Observations may have a row more.
+
+    Choices in the action are indices from 0, and so are labelled categories in the observation.
+    """
+    action, space = _action(action)
+    if space and not task.action:
+        task = dataclasses.replace(task, action=space)
     episode = Episode(
         canonical(observation),
-        _action(action),
+        action,
         per_step("rewards", reward),
         bool(terminal),
         task,
@@ -68,6 +84,11 @@ def canonical_extras(extras: Mapping[str, Any], steps: int) -> dict[str, np.ndar
         if dtype == "int32" and np.any(arrays[name] != array[:steps]):
             raise InputError(f"the field '{name}' has integers beyond 32 bits. Make them smaller.")
     return arrays
+
+
+def beside(keys: Iterable[str]) -> dict[str, str]:
+    """Of the keys of a step, those that belong in its observation, by their names there."""
+    return {ACTION_MASK if "mask" in key else key: key for key in keys if _BESIDE.fullmatch(key)}
 
 
 def note_jpeg(episode: Episode) -> Episode:
@@ -113,18 +134,38 @@ def unequal_lengths(rows: Mapping[str, int]) -> InputError:
     return InputError(f"arrays have unequal lengths: {lengths}. Each needs one row a step.")
 
 
-def _action(action: Any) -> np.ndarray:
-    """`[steps]` int64, or `[steps, size]` float32. A dict's parts are joined in key order."""
-    parts = flatten({"action": action})
-    arrays = [array for key in sorted(parts) if is_numeric(array := np.asarray(parts[key]))]
-    if not arrays:
+def _action(action: Any) -> tuple[np.ndarray, ActionSpec | None]:
+    """`[steps]` int64 or `[steps, size]` float32, and its parts unless it is a plain action.
+
+    A dict's parts are joined in key order.
+    """
+    arrays = {path: np.asarray(x) for path, x in _leaves(action, ())}
+    parts = [
+        Part(path, "number" if array.dtype.kind == "f" else "integer", array.shape[1:])
+        for path, array in arrays.items()
+        if is_numeric(array)
+    ]
+    if not parts:
         raise InputError("the actions are not numbers.")
-    joined = np.hstack([array.reshape(len(array), math.prod(array.shape[1:])) for array in arrays])
-    if joined.dtype.kind == "f":
-        return joined.astype(np.float32, copy=False)
-    if joined.shape[1] != 1:
-        raise InputError(
-            f"each action is {joined.shape[1]} integers. Number their combinations to get one "
-            "discrete action, or store them as floats if they are continuous."
-        )
-    return per_step("actions", joined, np.int64)
+    space = _space(*parts)
+    joined = np.hstack(
+        [arrays[x.path].reshape(len(arrays[x.path]), x.size) for x in sorted(parts, key=_KEY)]
+    )
+    is_plain = not parts[0].path and (space.discrete or parts[0].kind == "number")
+    rows = (
+        per_step("actions", joined, np.int64)
+        if space.discrete
+        else joined.astype(np.float32, copy=False)
+    )
+    return rows, None if is_plain else space
+
+
+def _leaves(nested: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(nested, Mapping):
+        for key, child in nested.items():
+            yield from _leaves(child, (*path, *str(key).split("/")))
+    elif isinstance(nested, tuple):
+        for place, child in enumerate(nested):
+            yield from _leaves(child, (*path, place))
+    else:
+        yield path, nested

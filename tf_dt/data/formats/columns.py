@@ -12,7 +12,7 @@ from tf_dt.data import limits
 from tf_dt.data.formats import assembly, end_marks
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.errors import unknown
-from tf_dt.ops.canonical import flatten, is_numeric
+from tf_dt.ops.canonical import flatten, is_readable
 from tf_dt.specs import map_observation
 
 _SPELLINGS = {
@@ -110,7 +110,7 @@ def read_table(arrays: Mapping[str, Any], extras: Sequence[str]) -> Table:
         for name, column in columns.items()
         if isinstance(column, dict)
         for part, array in column.items()
-        if not is_numeric(array)
+        if not is_readable(array)
     }
     unread = frozenset({*arrays} - keys_of(found) - {*extras} | text)
     further = {name: as_array(arrays[name]) for name in extras}

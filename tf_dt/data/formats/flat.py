@@ -129,7 +129,7 @@ def read_block(
         # Some writers store the next episode's first observation after an episode's last step.
         has_final, continuous = separate | ~follows[lasts], np.delete(follows, lasts)
         final = map_observation(
-            lambda part, after: after[lasts[has_final]].astype(part.dtype), seen, upcoming
+            lambda part, after: after[lasts[has_final]].astype(part.dtype.type), seen, upcoming
         )
         final = canonical(final)
     records = np.zeros(len(lengths), np.int64)

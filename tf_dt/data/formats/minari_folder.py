@@ -83,6 +83,8 @@ def _read(
     unused = set[str]()
     for (observation, action, reward, terminations, truncations), found, further in stored:
         terminal = terminations[-1:].any()
+        if (space := recording.task.action) and space.parts:
+            action = space.encode(action)
         parts = observation, action, reward, terminal, recording.task
         if recording.has_minimal_actions:
             episode = atari_logs.make_episode(*parts)
@@ -124,7 +126,7 @@ def _from_hdf5(node: Any) -> Any:
         return {key.removeprefix("_index_"): _from_hdf5(child) for key, child in node.items()}
     rows = _rows(node)
     # JPEG frames are rows of bytes, which are ragged unless all happen to be of one length.
-    is_bytes = (h5py.check_vlen_dtype(node.dtype) or node.dtype) == np.uint8
+    is_bytes = (h5py.check_vlen_dtype(node.dtype) or node.dtype) == np.dtype("uint8")
     if is_bytes and all(row.tobytes().startswith(assembly.JPEG_SIGNATURE) for row in rows):
         return assembly.encoded_frames([row.tobytes() for row in rows])
     return rows

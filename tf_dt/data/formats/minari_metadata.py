@@ -3,14 +3,16 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from tf_dt.envs.atari.through_gymnasium import standard_task
 from tf_dt.envs.gym import task_name
 from tf_dt.envs.options import EnvironmentOptions
+from tf_dt.envs.spaces import action_spec, observation_parts
 from tf_dt.errors import InputError
 from tf_dt.specs import ActionSpec, Task
 
@@ -25,10 +27,12 @@ class Recording(NamedTuple):
 def recording_of(metadata: Mapping[str, Any]) -> Recording:
     """The task is evaluated in the set's evaluation environment, if it has one apart."""
     action = _action_spec(json.loads(metadata.get("action_space") or "{}"))
+    seen = json.loads(metadata.get("observation_space") or "{}")
+    parts = observation_parts(_space(seen, boxes=False)) if seen else ()
     recorded, evaluated = (_spec(metadata, key) for key in ("env_spec", "eval_env_spec"))
     scores = _reference_scores(metadata)
     if not (evaluated := evaluated or recorded):
-        return Recording(Task("", action=action, reference_scores=scores))
+        return Recording(Task("", action=action, reference_scores=scores, spaces=parts))
     recorded = recorded or evaluated
     options, recorded_options = map(EnvironmentOptions.of_spec, (evaluated, recorded))
     game = standard_task(evaluated["id"], options)
@@ -45,6 +49,7 @@ def recording_of(metadata: Mapping[str, Any]) -> Recording:
         ),
         environment_options=options.to_json(),
         reference_scores=scores,
+        spaces=parts,
     )
     return Recording(task)
 
@@ -63,34 +68,30 @@ def _reference_scores(metadata: Mapping[str, Any]) -> tuple[float, float] | None
     return scores if np.isfinite(scores).all() and scores[0] != scores[1] else None
 
 
-def _action_spec(space: Mapping[str, Any]) -> ActionSpec | None:
-    """None leaves it to be inferred. What would be misread is refused."""
-    parts = dict(_leaves(space, "action")) if space else {}
-    for name, part in parts.items():
-        is_continuous = part["type"] == "Box" and np.dtype(part["dtype"]).kind == "f"
-        if not is_continuous and (len(parts) > 1 or part["type"] not in ("Discrete", "Box")):
-            raise InputError(
-                f"'{name}' is a {part['type']}, but an action must be one choice or an array of "
-                "floats. Record the set with a wrapper that numbers the combinations of choices, "
-                "or that makes them continuous."
-            )
-        if part.get("start"):
-            raise InputError(
-                f"'{name}' counts from {part['start']}, but discrete actions must count from 0. "
-                "Record the set with a wrapper that shifts them."
-            )
-    if space.get("type") == "Discrete":
-        return ActionSpec(space["n"], discrete=True)
-    if space.get("type") == "Box" and np.dtype(space["dtype"]).kind == "f":
-        low, high = (tuple(np.ravel(space[bound]).tolist()) for bound in ("low", "high"))
-        if np.isfinite(low + high).all():
-            return ActionSpec(len(low), discrete=False, low=low, high=high)
-    return None
+def _action_spec(stored: Mapping[str, Any]) -> ActionSpec | None:
+    """None leaves it to be inferred."""
+    if not stored:
+        return None
+    action = action_spec(_space(stored))
+    if any(part.kind == "choice" and not part.counts for part in action.parts):
+        raise InputError("its actions are text. Record them as a Discrete space.")
+    return action if action.parts or action.is_complete else None
 
 
-def _leaves(space: Mapping[str, Any], name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    if (parts := space.get("subspaces")) is None:
-        yield name, space
-        return
-    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
-        yield from _leaves(part, f"{name}/{key}")
+def _space(stored: Mapping[str, Any], boxes: bool = True) -> spaces.Space:
+    """Without `boxes`, each is a stand-in, which spares making the bounds of large frames."""
+    match stored["type"]:
+        case "Dict":
+            return spaces.Dict({key: _space(x, boxes) for key, x in stored["subspaces"].items()})
+        case "Tuple":
+            return spaces.Tuple([_space(x, boxes) for x in stored["subspaces"]])
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored.get("start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(stored["nvec"], start=stored.get("start"))
+        case "MultiBinary":
+            return spaces.MultiBinary(stored["n"])
+        case "Box" if boxes:
+            low, high = (np.array(stored[end], stored["dtype"]) for end in ("low", "high"))
+            return spaces.Box(low, high, dtype=stored["dtype"])
+    return spaces.Text(1)

@@ -97,7 +97,8 @@ def interleaving(observation: Any, lengths: np.ndarray) -> Finding:
     parts = [
         part[:_ROWS_COMPARED].reshape(min(len(part), _ROWS_COMPARED), -1)
         for part in observation_items(observation).values()
-    ]
+        if is_numeric(part)
+    ] or [np.zeros((1, 1))]
     rows = np.hstack([part[:, :: part.shape[1] // _FEATURES_COMPARED + 1] for part in parts])
     rows = np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0)
     rows = rows[:, np.ptp(rows, axis=0) > 0]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_dt.data.formats import rlds_steps, tfrecords
-from tf_dt.data.formats.rlds_parser import TASK, Batch, Parser
+from tf_dt.data.formats.rlds_parser import Batch, Parser
 from tf_dt.data.formats.tfds_features import Feature, Features
 from tf_dt.data.source import Item, Unused
 from tf_dt.errors import InputError
@@ -40,6 +40,7 @@ def read(
     for number, (parser, batch) in enumerate(every_episode()):
         if number == 0:
             yield Unused(parser.unused)
+            convention.task = Task("rlds", action=parser.action)
         yield from rlds_steps.read(convention, batch)
 
 
@@ -87,7 +88,7 @@ def _all_steps(steps: Any, extras: Sequence[str]) -> dict[str, Any]:
 def _features(columns: Mapping[str, Any], prefix: str) -> Features:
     return {
         name: Feature(prefix + name, tuple(x.shape[1:]), x.dtype.name)
-        if isinstance(x, tf.Tensor) and (x.dtype != tf.string or name == TASK)
+        if isinstance(x, tf.Tensor) and (x.dtype != tf.string or x.shape.rank == 1)
         else None
         for name, x in columns.items()
     }

@@ -35,7 +35,9 @@ class Layout:
             if name.partition("/")[0] in _STANDARD:
                 raise InputError(f"An extra cannot be called '{name}', as RLDS has that field.")
         columns = _columns(episode)
-        return _layout(tuple((name, x.shape[1:], x.dtype) for name, x in columns.items()))
+        return _layout(
+            tuple((name, x.shape[1:], _type_name(x.dtype)) for name, x in columns.items())
+        )
 
     @functools.cached_property
     def has_float64(self) -> bool:
@@ -103,18 +105,27 @@ def _columns(episode: Episode) -> dict[str, Any]:
     return observation_items(episode.observation) | steps | extras
 
 
-@functools.lru_cache(maxsize=16)
-def _layout(columns: tuple[tuple[str, tuple[int, ...], np.dtype], ...]) -> Layout:
-    def encoding(shape: tuple[int, ...], dtype: np.dtype) -> str:
-        if ArraySpec.of(shape, dtype).is_image:
-            return "image" if shape[-1] in _PNG_CHANNELS else "zlib"
-        return "bytes" if dtype == np.float64 else "none"  # A list of floats holds only float32.
+@functools.lru_cache(maxsize=64)
+def _type_name(dtype: np.dtype) -> str:
+    return "string" if dtype.kind == "U" else dtype.name
 
-    return Layout(tuple(Feature(key, s, d.name, encoding(s, d)) for key, s, d in columns))
+
+@functools.lru_cache(maxsize=16)
+def _layout(columns: tuple[tuple[str, tuple[int, ...], str], ...]) -> Layout:
+    def encoding(shape: tuple[int, ...], dtype: str) -> str:
+        if dtype == "uint8" and ArraySpec.of(shape, dtype).is_image:
+            return "image" if len(shape) == 3 and shape[-1] in _PNG_CHANNELS else "zlib"
+        return "bytes" if dtype == "float64" else "none"  # A list of floats holds only float32.
+
+    return Layout(tuple(Feature(key, s, d, encoding(s, d)) for key, s, d in columns))
 
 
 def _fill(stored: tf.train.Feature, feature: Feature, column: Any, rows: int) -> int:
     """Stores `column`, and zeros for a closing step that it lacks. Returns about the bytes used."""
+    if feature.dtype == "string":
+        texts = [text.encode(errors="replace") for text in column.tolist()]
+        stored.bytes_list.value.extend(texts + [b""] * (rows - len(texts)))
+        return sum(map(len, texts)) + 4 * rows
     if feature.encoding == "none":
         values = (stored.float_list if column.dtype.kind == "f" else stored.int64_list).value
         flat = column.ravel() if column.dtype.kind != "b" else column.ravel().view(np.uint8)

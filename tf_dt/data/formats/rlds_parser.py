@@ -16,10 +16,11 @@ import tensorflow as tf
 from tf_dt.data import limits
 from tf_dt.data.formats import assembly
 from tf_dt.data.formats.tfds_features import Feature, Features
-from tf_dt.data.source import Records
+from tf_dt.data.source import Episode, Records
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import canonical
-from tf_dt.specs import Task
+from tf_dt.spaces import as_text
+from tf_dt.specs import ActionSpec, Task
 
 Columns = dict[str, Any]
 """`[rows, ...]` by name: `observation` or `observation/<key>`, `action`, `reward`,
@@ -96,12 +97,14 @@ class Parser:
     ) -> "Parser":
         roots = dict.fromkeys(name.partition("/")[0] for name in step)
         assembly.require(roots, "observation", "action", "reward")
-        numeric = {name: feature for name, feature in step.items() if feature}
+        readable = {name: feature for name, feature in step.items() if feature}
+        numeric = {name: x for name, x in readable.items() if x.dtype != "string"}
         actions = _under("action", numeric)
         if not actions or "reward" not in numeric:
             raise InputError(f"the {'rewards' if actions else 'actions'} are not plain numbers.")
-        names = [*_observation(numeric, observation_keys), *actions, "reward", *_FLAGS]
-        steps = {name: numeric[name] for name in names if name in numeric}
+        seen = _observation([x for x in readable if x not in extras or "/" in x], observation_keys)
+        steps = {name: readable[source] for name, source in seen.items()}
+        steps |= {name: numeric[name] for name in [*actions, "reward", *_FLAGS] if name in numeric}
         for name in extras:
             if name not in numeric or numeric[name].is_frame:
                 raise unknown("field", name, [k for k, f in numeric.items() if not f.is_frame])
@@ -109,7 +112,7 @@ class Parser:
         for feature in steps.values():
             limits.STEP_VALUES.check(math.prod(max(size, 1) for size in feature.shape))
         kept = {name: field for name in _EPISODE_FIELDS if (field := episode.get(name))}
-        used = {*steps, *extras, *_IMPLIED, *(["discount"] if TASK in kept else [])}
+        used = {*steps, *seen.values(), *extras, *_IMPLIED, *(["discount"] if TASK in kept else [])}
         unused = [name for name in step if name not in used]
         unused += [name for name in episode if name not in kept]
         return cls(tuple(steps.items()), tuple(kept.items()), tuple(sorted(unused)))
@@ -118,6 +121,11 @@ class Parser:
         """The file for a tf.data graph. Stored actions index `actions`, if any are given."""
         layout = hashlib.sha256(repr((self.steps, actions)).encode()).hexdigest()[:16]
         return Records(path, compression, functools.partial(self._parse_one, actions), layout)
+
+    @functools.cached_property
+    def action(self) -> ActionSpec | None:
+        """The parts of an action that is a dict, or several integers."""
+        return self._blank_episode().task.action
 
     def rewards_and_flags(self) -> "Parser":
         """A parser that decodes nothing else."""
@@ -134,6 +142,9 @@ class Parser:
             for at in np.flatnonzero(edges[name] != edges["reward"])[:1]:
                 rows = {key: int(np.diff(edges[key])[at - 1]) for key in (name, "reward")}
                 raise assembly.unequal_lengths(rows)
+        for name, feature in self.steps:
+            if feature.dtype == "string":
+                columns[name] = as_text(columns[name])
         episode = {name: _last(columns.pop(name), edges[name]) for name, _ in self.episode}
         return Batch(columns, episode, edges["reward"], first)
 
@@ -142,9 +153,8 @@ class Parser:
         features = dict(self.steps + self.episode)
         columns = {name: decoded[feature.key] for name, feature in features.items()}
         # The NumPy readers' own rules give each shape and type, when applied to a row of zeros.
-        blank = {name: np.zeros((1, *f.shape), f.dtype) for name, f in self.steps if not f.is_frame}
-        parts, zero = {name: blank[name] for name in _under("action", blank)}, np.zeros(1)
-        form = assembly.make_episode(zero, parts or zero, blank["reward"], False, Task(""))
+        blank, form = self._blank_rows(), self._blank_episode()
+        parts = {name: blank[name] for name in _under("action", blank)}
         if joined := [
             tf.reshape(tf.cast(columns.pop(name), form.action.dtype), [-1, part.size])
             for name, part in parts.items()
@@ -156,6 +166,15 @@ class Parser:
         for name in columns.keys() & {*_FLAGS, "invalid"}:
             columns[name] = tf.reshape(tf.cast(columns[name], tf.bool), [-1])
         return columns
+
+    def _blank_rows(self) -> Columns:
+        numbers = [(name, x) for name, x in self.steps if not x.is_frame and x.dtype != "string"]
+        return {name: np.zeros((1, *feature.shape), feature.dtype) for name, feature in numbers}
+
+    def _blank_episode(self) -> Episode:
+        blank, zero = self._blank_rows(), np.zeros(1)
+        action = nested("action", blank) if _under("action", blank) else zero
+        return assembly.make_episode(zero, action, blank["reward"], False, Task(""))
 
     def _parse(self, records: tf.Tensor) -> tuple[Columns, dict[str, tf.Tensor]]:
         """The rows of all `records` end to end, and the row at which each record starts."""
@@ -205,16 +224,21 @@ def _under(root: str, names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if name.partition("/")[0] == root)
 
 
-def _observation(numeric: Mapping[str, Feature], keys: Sequence[str] | None) -> list[str]:
-    names = _under("observation", numeric)
-    if not names:
-        raise InputError("the observations hold no arrays of numbers and no images.")
-    if keys and names == ["observation"]:
+def _observation(features: Sequence[str], keys: Sequence[str] | None) -> dict[str, str]:
+    """The feature for each column of the observation, some of which may lie beside it."""
+    found = {name: name for name in _under("observation", features)}
+    if not found:
+        raise InputError("the observations hold no arrays of numbers, no images and no text.")
+    beside = {f"observation/{key}": name for key, name in assembly.beside(features).items()}
+    if beside and "observation" in found:
+        found = {"observation/observation": "observation"}
+    found = dict(sorted((beside | found).items()))
+    if keys and "observation" in found:
         raise InputError(f"cannot select {list(keys)}: the observation is one array, with no keys.")
     for key in keys or ():
-        if f"observation/{key}" not in names:
-            raise unknown("observation key", key, nested("observation", dict.fromkeys(names)))
-    return [name for name in names if not keys or name.partition("/")[2] in keys]
+        if f"observation/{key}" not in found:
+            raise unknown("observation key", key, nested("observation", found))
+    return {name: x for name, x in found.items() if not keys or name.partition("/")[2] in keys}
 
 
 def _in_form_of(form: np.ndarray, rows: tf.Tensor) -> tf.Tensor:

@@ -16,7 +16,7 @@ from tf_dt.data.formats.rlds_parser import HAS_FINAL_OBSERVATION, TASK, Batch, n
 from tf_dt.data.source import Block, Episode, Finding, Item
 from tf_dt.specs import Task, map_observation
 
-FORMAT_KEY, FORMAT_VERSION = "tf_dt_format", 2
+FORMAT_KEY, FORMAT_VERSION = "tf_dt_format", 3
 """The entry in `metadata.json` that marks the RLDS that we write, and its highest value."""
 
 ENOUGH_EPISODES = 1000

@@ -38,7 +38,11 @@ def write_rlds(episodes: Iterable[Episode], out: str | os.PathLike[str]) -> None
             layout = layout.admit(episode) if layout else Layout.of(episode)
             # Readers of version 1 would round float64, and evaluate in the default environment.
             if layout.has_float64 or episode.task.environment_options:
-                version = 2
+                version = max(version, 2)
+            # Those of version 2 would take choices for quantities, and leave out text.
+            action, text = episode.task.action, any(x.dtype == "string" for x in layout.features)
+            if episode.task.spaces or (action and action.parts) or text:
+                version = 3
             yield layout, layout.serialize(episode)
 
     with storage.new_folder(out, marker=tfds_folder.INFO) as folder:

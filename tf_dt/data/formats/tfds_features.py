@@ -15,7 +15,7 @@ _PACKAGE = "tensorflow_datasets.core.features."
 
 @dataclass(frozen=True)
 class Feature:
-    """Rows of numbers under one key of a `tf.train.Example`.
+    """Rows of numbers or of text under one key of a `tf.train.Example`.
 
     Attributes:
         shape: Of one row. An image's may be unknown.
@@ -61,7 +61,7 @@ class Feature:
 
 
 Features = Mapping[str, Feature | None]
-"""By `/`-joined name. None stands for text, and for whatever varies in shape."""
+"""By `/`-joined name. None stands for whatever varies in shape."""
 
 
 def read_features(declaration: dict[str, Any]) -> tuple[Features, Features]:
@@ -126,6 +126,8 @@ def _leaves(key: str, node: dict[str, Any]) -> Iterator[tuple[str, Feature | Non
                 yield name, replace(inner, key=flat, shape=(length, *inner.shape))
             else:
                 yield name, None
+    elif "text" in node:
+        yield key, Feature(key, (), "string")
     elif "classLabel" in node:
         yield key, Feature(key, (), "int64")
     elif "boundingBox" in node:
@@ -136,9 +138,11 @@ def _leaves(key: str, node: dict[str, Any]) -> Iterator[tuple[str, Feature | Non
 
 def _array(key: str, node: dict[str, Any]) -> Feature | None:
     array = node.get("tensor") or node.get("image")
-    if not array or array["dtype"] in ("string", "str", "str_", "object"):
+    if not array:
         return None
     shape = tuple(map(int, array.get("shape", {}).get("dimensions", ())))
+    if array["dtype"] in ("string", "str", "str_", "object"):
+        return None if shape else Feature(key, (), "string")
     encoding = "image" if "image" in node else array.get("encoding", "none")
     feature = Feature(key, shape, tf.as_dtype(array["dtype"]).name, encoding)
     return feature if feature.is_frame or min(shape, default=1) > 0 else None

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from tf_dt.data import limits
 from tf_dt.data.formats import atari_logs, rlds_steps, tfrecords
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.formats.rlds_parser import TASK, Batch, Parser
+from tf_dt.data.formats.rlds_parser import Batch, Parser
 from tf_dt.data.formats.tfds_catalog import INFO
-from tf_dt.data.formats.tfds_features import Feature, read_features
+from tf_dt.data.formats.tfds_features import read_features
 from tf_dt.data.source import Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
 from tf_dt.runtime import storage
@@ -38,8 +38,6 @@ def open_folder(
     metadata = {name: f"{folder}/{name}" for name in (INFO, FEATURES, METADATA) if name in present}
     info, declaration = _read_metadata(metadata)
     step, episode = map(dict, read_features(declaration))
-    if TASK in episode:
-        episode[TASK] = Feature(TASK, (), "string")
     name, config = info["name"], info.get("configName", "")
     if name.startswith("rlu_atari") and "clipped_reward" in step:
         step["unclipped_reward"], step["reward"] = step["reward"], step.pop("clipped_reward")
@@ -63,7 +61,7 @@ def open_folder(
     else:
         every_file = [file for part in splits.values() for file in part]
         endings = functools.partial(_every_batch, every_file, parser.rewards_and_flags())
-        convention = rlds_steps.Standard(Task(full_name), endings)
+        convention = rlds_steps.Standard(Task(full_name, action=parser.action), endings)
     return [
         Shard(
             _describe(file),

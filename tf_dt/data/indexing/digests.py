@@ -1,6 +1,7 @@
 """64-bit digests of the episodes in a block. Stored fingerprints depend on every detail here."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -62,9 +63,18 @@ def _parts(observation: Any) -> list[Any]:
 
 def _divide(arrays: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """All numbers as one float64 matrix, and the images."""
-    numbers = [x.reshape(len(x), -1) for x in arrays if x.dtype != np.uint8]
+    numbers = [x.reshape(len(x), -1) for x in map(_countable, arrays) if x.dtype != np.uint8]
     matrix = np.hstack([np.zeros((len(arrays[0]), 0)), *numbers])
     return np.ascontiguousarray(matrix, "<f8"), [x for x in arrays if x.dtype == np.uint8]
+
+
+def _countable(rows: Any) -> Any:
+    """Each text as its checksum."""
+    if rows.dtype.kind != "U":
+        return rows
+    texts = rows.tolist()
+    numbers = {text: zlib.crc32(text.encode(errors="replace")) for text in set(texts)}
+    return np.array([numbers[text] for text in texts], np.float64)
 
 
 def _of_arrays(arrays: list[Any], stops: np.ndarray) -> np.ndarray:

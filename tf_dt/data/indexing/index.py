@@ -40,7 +40,9 @@ class Index:
             discrete. The first two are None while there is no episode.
         entries: An `ENTRY` for each episode.
         actions: The distinct discrete actions of each episode, end to end.
-        moments: Of `action` and of each observation that is not an image, by name.
+        moments: Of `action` and of each observation that is not an image or a text, by name.
+        words, longest_text: Of each text, how many steps have each word, and the most words in one.
+        highest_cell: Of each uint8 image that is small enough to be a grid of symbols.
         dropped: Rows left out, by reason.
         suspicious: Oddities that do not stop training, by kind.
         faults: What does stop training: the first place of each kind.
@@ -54,6 +56,9 @@ class Index:
     entries: np.ndarray = field(default_factory=lambda: np.zeros(0, ENTRY))
     actions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint16))
     moments: dict[str, Moments] = field(default_factory=dict)
+    words: dict[str, Counter[str]] = field(default_factory=dict)
+    longest_text: dict[str, int] = field(default_factory=dict)
+    highest_cell: dict[str, int] = field(default_factory=dict)
     reward_range: tuple[float, float] = (0.0, 0.0)
     dropped: Counter[str] = field(default_factory=Counter)
     suspicious: Counter[str] = field(default_factory=Counter)
@@ -90,6 +95,13 @@ def join(parts: Iterable[tuple[Index, int, str]]) -> Index:
             raise InputError(f"The data up to {name} {error}") from None
         for key, moments in part.moments.items():
             whole.moments[key] = whole.moments[key] + moments if key in whole.moments else moments
+        for key, counts in part.words.items():
+            whole.words.setdefault(key, Counter()).update(counts)
+        for most, new in (
+            (whole.longest_text, part.longest_text),
+            (whole.highest_cell, part.highest_cell),
+        ):
+            most |= {key: max(x, most.get(key, 0)) for key, x in new.items()}
         rewards = (*whole.reward_range, *part.reward_range)
         whole.reward_range = min(rewards), max(rewards)
     whole.tasks, whole.entries = list(tasks), np.concatenate(entries)

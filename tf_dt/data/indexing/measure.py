@@ -9,11 +9,12 @@ import numpy as np
 from tf_dt.data import limits
 from tf_dt.data.blocks import blocks_of
 from tf_dt.data.formats.failures import blame
-from tf_dt.data.indexing import digests
+from tf_dt.data.indexing import digests, space_checks
 from tf_dt.data.indexing.index import ENTRY, Index, join
 from tf_dt.data.indexing.statistics import Moments
 from tf_dt.data.source import Block, Episode, Finding, Shard, Unused
-from tf_dt.specs import ArraySpec, map_observation, observation_items
+from tf_dt.ops.words import words_of
+from tf_dt.specs import SMALLEST_FRAME_SIDE, ArraySpec, map_observation, observation_items
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -60,8 +61,12 @@ class _Measurement:
             np.zeros(len(block.lengths), ENTRY),
         )
         for key, rows in ({"action": steps.action} | observation_items(steps.observation)).items():
-            if rows.dtype != np.uint8:
+            if rows.dtype.kind == "U":
+                self._count_words(rows, key)
+            elif rows.dtype != np.uint8:
                 index.moments[key] = Moments.of(self._finite(rows, key))
+            elif min(rows.shape[1:3]) < SMALLEST_FRAME_SIDE and len(rows.shape) == 4:
+                index.highest_cell[key] = int(np.asarray(rows).max())
         for key, rows in steps.extras.items():
             self._finite(rows, key)
         reward = self._finite(steps.reward, "reward")[:, 0]
@@ -80,6 +85,18 @@ class _Measurement:
         for column, values in columns.items():
             index.entries[column] = values
         (self._list_actions if discrete else self._check_bounds)()
+        for kind, row, text in space_checks.faults(steps):
+            self._fault(kind, row, text)
+        illegal = "steps whose action is one that action_mask forbids"
+        index.suspicious += Counter({illegal: space_checks.illegal_steps(steps)})
+
+    def _count_words(self, texts: np.ndarray, key: str) -> None:
+        counts, longest = Counter[str](), 0
+        for text, steps in Counter(texts.tolist()).items():
+            words = words_of(text)
+            counts.update(dict.fromkeys(words, steps))
+            longest = max(longest, len(words))
+        self.index.words[key], self.index.longest_text[key] = counts, longest
 
     def _fault(self, kind: str, row: int, text: str) -> None:
         episode = int(np.searchsorted(self._starts, row, side="right")) - 1
@@ -101,7 +118,7 @@ class _Measurement:
         usable = has_final.copy()
         if has_final.any():
             for rows in observation_items(self._block.final).values():
-                if rows.dtype != np.uint8:
+                if rows.dtype.kind == "f":
                     usable[has_final] &= (np.abs(rows.reshape(len(rows), -1)) <= _FLOAT32_MAX).all(
                         1
                     )
@@ -119,10 +136,14 @@ class _Measurement:
 
     def _list_actions(self) -> None:
         action, space = self._block.steps.action, self._block.steps.task.action
-        size = min(space.size, limits.DISCRETE_ACTIONS) if space else limits.DISCRETE_ACTIONS
+        size = min((space and space.size) or limits.DISCRETE_ACTIONS, limits.DISCRETE_ACTIONS)
         valid = (action >= 0) & (action < size)
         for row in np.flatnonzero(~valid)[:1]:
-            self._fault("action range", row, f"action {action[row]} is outside 0 to {size - 1}")
+            advice = (
+                ". If choices start below 0, declare so: `--space 'action=Discrete(3, start=-1)'`"
+            )
+            text = f"action {action[row]} is outside 0 to {size - 1}"
+            self._fault("action range", row, text + advice * bool(action[row] < 0))
         episode = np.repeat(np.arange(len(self._starts)), self._block.lengths)
         owners, actions = np.divmod(np.unique((episode * size + action)[valid]), size)
         counts = np.bincount(owners, minlength=len(self._starts))

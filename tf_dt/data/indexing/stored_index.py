@@ -46,7 +46,9 @@ def open_and_index(source: Any, **options: Any) -> tuple[list[Shard], Index]:
     shards = reopen()
     if not all(shard.files for shard in shards):
         return shards, _complete(shards, {}, None)
-    as_written = not (options.get("observation_keys") or options.get("fields"))
+    as_written = not (
+        options.get("observation_keys") or options.get("fields") or options.get("spaces")
+    )
     beside = dict(_beside_the_data(shards)) if as_written else {}
     if sum(map(len, beside)) == len(shards):
         return shards, _complete(shards, beside, None)

@@ -41,7 +41,9 @@ def as_records(episodes: IndexedEpisodes) -> tuple[np.ndarray, list[Records]]:
 def _converted(episodes: IndexedEpisodes) -> Path:
     table, spec = episodes.table, episodes.spec
     delayed = np.array([task.delayed_rewards for task in episodes.index.tasks])[table["task"]]
-    content = hashlib.sha256(repr((CACHE_VERSION, spec.observation, spec.extras)).encode())
+    content = hashlib.sha256(
+        repr((CACHE_VERSION, episodes.index.observation, spec.extras)).encode()
+    )
     for column in (table["checksum"], table["steps"], table["final_observation"], delayed):
         content.update(column.tobytes())
     folder = cache_folder() / "converted" / content.hexdigest()[:32]

@@ -1,9 +1,10 @@
 """Loads whole episodes into a pool, a few at a time, so that nothing is held twice."""
 
+import functools
 import itertools
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -43,6 +44,7 @@ def load_pool(
     counts, observed = form.row_counts(table)
     origins = np.cumsum(counts) - counts
     rows = blank_rows(form, counts.sum(), compress)
+    fields_read = observation_items(form.read.observation)
     size, source = max(1, BLOCK_BYTES // form.step_bytes), iter(episodes)
     edges = [0, *np.flatnonzero(np.diff(origins // size)) + 1, len(steps)]
     for block in itertools.starmap(slice, itertools.pairwise(edges)):
@@ -63,11 +65,12 @@ def load_pool(
         by_episode = [observation_items(episode.observation) for episode in some]
         for key, flat in observation_items(rows["observation"]).items():
             column, done = [each[key] for each in by_episode], 0
-            if tf.is_tensor(flat) and flat.dtype == tf.float32:
-                slabs = _slabs(column, observed[block], size)
-                prepared: Iterator[Any] = (form.vectors(key, np.concatenate(x)) for x in slabs)
+            field, read = fields_read[key], functools.partial(form.observed, key)
+            if field.is_image:
+                slabs = _slabs(column, observed[block], 1 + size // SLABS)
+                prepared = _frames(slabs, read if field.frames else np.asarray, compress)
             else:
-                prepared = _frames(_slabs(column, observed[block], 1 + size // SLABS), compress)
+                prepared = map(read, map(np.concatenate, _slabs(column, observed[block], size)))
             for values in prepared:
                 flat = _written(flat, places[done : done + len(values)], values)
                 done += len(values)
@@ -104,7 +107,7 @@ def blank_rows(form: RowFormat, capacity: int, compress: bool) -> Window:
         return tf.fill((1 + capacity, *field.shape), np.zeros((), field.dtype))
 
     return {name: zeros(x, False) for name, x in form.stored.items() if name != "observation"} | {
-        "observation": map_observation(lambda x: zeros(x, compress), form.data.observation)
+        "observation": map_observation(lambda x: zeros(x, compress), form.read.observation)
     }
 
 
@@ -132,11 +135,13 @@ def _slabs(parts: Sequence[Any], counts: np.ndarray, size: int) -> Iterator[list
         yield slab
 
 
-def _frames(slabs: Iterable[list[Any]], compress: bool) -> Iterator[Any]:
+def _frames(
+    slabs: Iterable[list[Any]], read: Callable[[Any], Any], compress: bool
+) -> Iterator[Any]:
     """The frames of each slab as a pool holds them. The codecs run on all cores."""
 
     def prepared(slab: list[Any]) -> Any:
-        frames = np.concatenate([np.asarray(part) for part in slab])
+        frames = np.asarray(read(np.concatenate([np.asarray(part) for part in slab])))
         return [_compressed(frame) for frame in frames] if compress else frames
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:

@@ -15,7 +15,17 @@ from optree import tree_leaves
 
 from tf_dt.data.source import Episode, Shard
 from tf_dt.errors import InputError
-from tf_dt.specs import DataSpec, Tensor, Window, WindowSpec, blank_fields, window_fields
+from tf_dt.ops.alignment import action_tables, read_like
+from tf_dt.ops.preparation import prepared
+from tf_dt.specs import (
+    DataSpec,
+    Tensor,
+    Window,
+    WindowSpec,
+    blank_fields,
+    observation_items,
+    window_fields,
+)
 
 DERIVED = ("timestep", "task", "valid")
 """The fields that follow from a row's place, and so are not stored."""
@@ -47,8 +57,13 @@ class RowFormat:
     spec: WindowSpec
 
     @cached_property
+    def read(self) -> DataSpec:
+        """The episodes as the model reads them."""
+        return read_like(self.data, self.spec.data) if self.spec.data else self.data
+
+    @cached_property
     def fields(self) -> dict[str, Any]:
-        return window_fields(self.data, self.spec)
+        return window_fields(self.read, self.spec)
 
     @cached_property
     def stored(self) -> dict[str, Any]:
@@ -72,11 +87,23 @@ class RowFormat:
         """Windows hang over both ends, so every step comes equally often at every position."""
         return table["steps"].astype(np.int64) + self.spec.steps - 1
 
-    def vectors(self, key: str, part: Tensor) -> tf.Tensor:
-        """The rows of a part of the observation that is no image, as a model sees them."""
-        if offset := (self.spec.data or self.data).offsets.get(key):
-            part = tf.cast(part, tf.float64) - np.reshape(offset, part.shape[1:])
-        return tf.cast(part, tf.float32)
+    def observed(self, key: str, rows: Tensor) -> tf.Tensor:
+        """The stored rows of a part of the observation, as a model sees them."""
+        own, read = (observation_items(x.observation)[key] for x in (self.data, self.read))
+        if own.categories and (labels := own.categories.labels):
+            if own == read:
+                return tf.cast(rows, tf.float32)
+            rows = tf.gather(np.array(labels), tf.cast(rows, tf.int32))
+        return prepared(key, read, rows, (self.spec.data or self.data).offsets.get(key, ()))
+
+    def _action(self, action: Tensor) -> Tensor:
+        if not (tables := action_tables(self.data, self.read.action)):
+            return action
+        columns = tf.unstack(tf.reshape(action, (-1, len(self.data.action.column_counts))), axis=1)
+        for at, table in tables.items():
+            recoded = tf.gather(table, tf.cast(columns[at], tf.int32))
+            columns[at] = tf.cast(recoded, columns[at].dtype)
+        return tf.reshape(tf.stack(columns, axis=1), (-1, *self.data.action.shape))
 
     def step_fields(
         self, raw: Mapping[str, Any], steps: Tensor, terminal: Tensor, task: Tensor
@@ -95,7 +122,7 @@ class RowFormat:
         if self.spec.clip_rewards:
             reward = tf.clip_by_value(reward, -1, 1)
         fields = {name: raw["extras"][name] for name in self.data.extras} | {
-            "action": raw["action"],
+            "action": self._action(raw["action"]),
             "reward": reward,
             "discount": (remaining > 1) | ~tf.gather(terminal, episode),
             "return_to_go": _returns_to_go(reward, remaining, self.spec.return_discount),

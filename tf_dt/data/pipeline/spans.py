@@ -141,10 +141,14 @@ class SpanReader:
         """What windows need of a record, in types that are the same for all layouts."""
         form, raw = self._form, parse(record)
         stored = observation_items(raw["observation"])
-        parts = {
-            key: stored[key] if field.is_image else form.vectors(key, stored[key])
-            for key, field in observation_items(form.data.observation).items()
-        }
+        parts = {}
+        for key, field in observation_items(form.read.observation).items():
+            parts[key] = stored[key]
+            if field.frames or not field.is_image:
+                # Grids of symbols are stored as PNG, like any uint8 image.
+                if stored[key].dtype == tf.string and len(field.shape) == 3:
+                    parts[key] = _decode(stored[key], field.given.shape)
+                parts[key] = form.observed(key, parts[key])
         return {
             "observation": from_observation_items(parts),
             "action": tf.cast(raw["action"], form.data.action.dtype),
@@ -183,7 +187,7 @@ class SpanReader:
 
         of_steps = take(steps)
         rows = {name: of_steps(form.fields[name], column) for name, column in fields.items()}
-        seen = map_observation(take(entry["observed"]), form.data.observation, observation)
+        seen = map_observation(take(entry["observed"]), form.read.observation, observation)
         whole = [tf.fill(tf.shape(first), entry[name]) for name in ("steps", "rows", "task")]
         return {
             "rows": rows | {"observation": seen},
@@ -201,7 +205,7 @@ class SpanReader:
 
         rows, form = span["rows"], self._form
         rows = rows | {
-            "observation": map_observation(each, form.data.observation, rows["observation"])
+            "observation": map_observation(each, form.read.observation, rows["observation"])
         }
         shaped = lambda field, x: tf.ensure_shape(x, (self._lanes.span_rows, *field.shape))  # noqa: E731
         return span | {
