@@ -14,10 +14,10 @@ PIXELS = np.random.default_rng(0).integers(256, size=(24, 6, 32, 32), dtype=np.u
     [
         ({"actions": np.arange(24) % 2 * 2 + 1}, "2 of 4 actions unused, .*: 0, 2"),
         ({"actions": np.arange(24.0) % 2}, "all actions are whole numbers"),
-        ({"observations": PIXELS}, "read as 6 pixels high"),
-        ({"observations": PIXELS / 255}, "read as 6,144 numbers, not as an image"),
-        ({"observations": np.arange(24)}, "one-hot"),
-        ({"observations": {"action_mask": np.eye(24, 3)}}, "does not keep a policy from"),
+        ({"observations": PIXELS / 7}, "read as 6,144 numbers, not as an image"),
+        ({"observations": {"store_id": np.arange(24)}}, "store_id=discrete"),
+        ({"observations": {"action_mask": np.eye(24, 3)}}, "action_mask forbids: 24"),
+        ({"observations": {"my_action_mask": np.eye(24, 3)}}, "only a part called action_mask"),
     ],
 )
 def test_what_is_probably_misread_is_reported(changes, finding):
@@ -34,4 +34,4 @@ def test_offset_features_are_not_taken_for_constants_or_duplicates():
 def test_parts_of_the_observation_that_are_left_out_are_listed():
     parts = {"state": np.ones((24, 2)), "goal": np.ones(24), "mission": ["go"] * 24}
     episodes = tf_dt.load_episodes(log(observations=parts), observation_keys=["state"])
-    assert tf_dt.audit(episodes).summary["unused"] == ["observation/goal", "observations/mission"]
+    assert tf_dt.audit(episodes).summary["unused"] == ["observation/goal", "observation/mission"]

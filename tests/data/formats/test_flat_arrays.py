@@ -90,7 +90,6 @@ def test_shuffled_transitions_are_refused(read, arrays):
     [
         ({"rewards": np.ones(13)}, "unequal lengths.*rewards has 13"),
         ({"rewards": np.ones((14, 2))}, "one number a step"),
-        ({"actions": np.ones((14, 2), int)}, "2 integers"),
         ({"timeouts": np.full(14, np.nan)}, "timeouts hold NaN"),
         ({"next_observations": np.ones((14, 2))}, r"next observations are \[2\]"),
         ({"actions": None}, "'actions' is missing"),
@@ -130,7 +129,7 @@ def test_nested_observations_and_actions(read):
         "terminal": True,
     }
     (episode,) = read([trajectory]).episodes
-    assert list(episode.observation) == ["arm/angle", "goal"]
+    assert list(episode.observation) == ["arm/angle", "goal", "hint"]
     assert (len(episode.observation["goal"]), episode.terminal) == (3, True)
     assert episode.action.tolist() == [[1, 2, 2]] * 2
     assert list(read([trajectory], observation_keys=["goal"]).episodes[0].observation) == ["goal"]

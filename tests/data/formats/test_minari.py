@@ -64,13 +64,14 @@ def test_agrees_with_minari(read, save, data_format, jpeg):
     episode = result.episodes[0]
 
     assert result.ends == [(3, True), (2, False)]
-    task = dataclasses.replace(episode.task, environment_options=None)
+    task = dataclasses.replace(episode.task, environment_options=None, spaces=())
     assert task == Task("CartPole", "CartPole-v1", ActionSpec(2, True), jpeg=jpeg)
-    assert result.unused == {"infos/cost", "infos/arm/qpos", "observations/mission"}
+    assert result.unused == {"infos/cost", "infos/arm/qpos"}
     assert episode.action.tolist() == [0, 1, 0]
     assert {key: part.shape for key, part in episode.observation.items()} == {
         "blank": (4, 32, 32, 1),
         "camera": (4, 32, 40, 3),
+        "mission": (4,),
         "pair/0": (4,),
         "pair/1": (4, 2, 2),
     }
@@ -108,7 +109,7 @@ def test_infos_are_read_on_request(save, data_format):
     (shard,) = minari_folder.open_folder(save(data_format).data_path, ["infos/arm/qpos", "other"])
     first, _, unused = shard.read()
     assert {key: x.shape for key, x in first.extras.items()} == {"infos/arm/qpos": (4, 2, 3)}
-    assert unused == Unused(("infos/cost", "observations/mission"))
+    assert unused == Unused(("infos/cost",))
 
 
 def test_external_storage_is_refused(read, save, tmp_path):
@@ -124,13 +125,16 @@ def test_external_storage_is_refused(read, save, tmp_path):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (gym.spaces.Discrete(3, start=1), "counts from 1"),
-        (gym.spaces.MultiDiscrete([3, 2]), "is a MultiDiscrete"),
-        (gym.spaces.Dict(gear=gym.spaces.Discrete(4), steer=gym.spaces.Box(-1, 1)), "action/gear"),
-        (gym.spaces.Tuple([gym.spaces.Box(-1, 1), gym.spaces.Text(3)]), "'action/1' is a Text"),
+        (gym.spaces.Discrete(3, start=1), "should be 1 to 3, but is 0"),
+        (gym.spaces.MultiDiscrete([3, 2]), r"but has the shape \[\]"),
+        (
+            gym.spaces.Dict(gear=gym.spaces.Discrete(4), steer=gym.spaces.Box(-1, 1)),
+            "action should be",
+        ),
+        (gym.spaces.Tuple([gym.spaces.Box(-1, 1), gym.spaces.Text(3)]), "actions are text"),
     ],
 )
-def test_actions_that_would_be_misread_are_refused(read, save, space, message):
+def test_actions_at_odds_with_their_space_are_refused(read, save, space, message):
     path = save().data_path / "metadata.json"
     metadata = json.loads(path.read_text()) | {"action_space": serialize_space(space)}
     path.write_text(json.dumps(metadata))

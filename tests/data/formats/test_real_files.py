@@ -39,9 +39,10 @@ def test_medium_and_random_files_are_one_task(shared, read):
     assert (task.name, task.environment, task.action.high) == ("Hopper", "Hopper-v5", (1, 1, 1))
 
 
-def test_bridge_keeps_jpeg_frames_and_drops_text(shared, read):
+def test_bridge_keeps_jpeg_frames_and_instructions(shared, read):
     episode = read(shared / "data/rlds_bridge", split="val").episodes[0]
-    assert list(episode.observation) == ["image_0", "image_1", "image_2", "image_3", "state"]
+    assert list(episode.observation)[4:] == ["language_embedding", "language_instruction", "state"]
+    assert episode.observation["language_instruction"].dtype.kind == "U"
     assert episode.observation["image_0"].shape == (10, 64, 64, 3)
     assert episode.task.jpeg
 

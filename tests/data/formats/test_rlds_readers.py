@@ -84,7 +84,7 @@ def test_episode_ends_and_row_accounting(read, robot):
 
 def test_nested_features(read, robot):
     episode = read(robot).episodes[0]
-    assert list(episode.observation) == ["arm/angles", "camera", "depth"]
+    assert list(episode.observation) == ["arm/angles", "camera", "depth", "hint"]
     assert isinstance(episode.observation["camera"], EncodedFrames)
     assert episode.observation["arm/angles"].tolist() == [[1, 1]] * 3
     assert np.all(episode.observation["depth"] == 999)
@@ -110,7 +110,7 @@ def test_folders_and_prepared_names_need_no_bucket_and_no_rlds(read, robot, monk
 
 
 def test_unused_features_are_listed_and_can_be_asked_for(read, robot):
-    assert read(robot).unused == {"observation/hint", "language", "costs/heat", "file"}
+    assert read(robot).unused == {"language", "costs/heat", "file"}
     result = read(robot, fields=["costs/heat"], observation_keys=["depth"])
     assert result.episodes[0].extras["costs/heat"].tolist() == [[0, 0], [1, 1]]
     assert "costs/heat" not in result.unused and "observation/camera" in result.unused
@@ -259,7 +259,7 @@ def test_tf_data_set_of_nested_steps(read, robot, monkeypatch):
     for source in (dataset, of_unknown_length):
         result = read(source)
         assert (result.ends, result.dropped) == (ENDS, 8)
-        assert list(result.episodes[0].observation) == ["arm/angles", "camera", "depth"]
+        assert list(result.episodes[0].observation) == ["arm/angles", "camera", "depth", "hint"]
         assert result.unused == read(robot).unused
 
 

@@ -27,6 +27,8 @@ def assert_graph_agrees(source, **options):
             assert set(got) == set(wanted)
             for key, part in wanted.items():
                 column = np.array(part.encoded, object) if hasattr(part, "encoded") else part
+                if column.dtype.kind == "U":
+                    column = np.char.encode(column).astype(object)
                 np.testing.assert_array_equal(got[key][: len(part)], column, strict=True)
             compared += 1
     assert compared

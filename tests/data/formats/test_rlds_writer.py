@@ -157,6 +157,6 @@ def test_failed_writes_leave_nothing(episodes, tmp_path):
 def test_newer_format_is_refused(episodes, tmp_path):
     write_rlds(episodes, tmp_path)
     metadata = tmp_path / "metadata.json"
-    metadata.write_text(metadata.read_text().replace("1", "3"))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    metadata.write_text(metadata.read_text().replace("1", "4"))
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         open_source(tmp_path)
