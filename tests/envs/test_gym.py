@@ -29,7 +29,7 @@ class Nested(gymnasium.Env):
 
 def test_nested_observations_go_from_recording_to_play():
     recorded = list(tf_dt.record(lambda *_: np.full(2, 5.0), Nested, 2, max_steps=3))
-    assert set(recorded[0].observation) == {"arm/angle", "cells", "pair/0", "pair/1"}
+    assert set(recorded[0].observation) == {"arm/angle", "cells", "goal", "pair/0", "pair/1"}
     assert recorded[0].observation["pair/1"].shape == (4, 40, 40, 1)
     assert recorded[0].reward.tolist() == [2, 2, 2], (
         "actions are clipped to the environment's bounds"

@@ -30,7 +30,7 @@ def fingerprint_v1(episodes: Episodes) -> str:
     table["task"] = [numbers[pair] for pair in pairs]
     kept = [tasks[number] for number in np.unique(table["task"])]
     spec = (
-        f"DataSpec(observation={episodes.spec.observation!r}, action={episodes.spec.action!r}, "
+        f"DataSpec(observation={episodes.index.observation!r}, action={episodes.spec.action!r}, "
         f"tasks=({', '.join(kept)}{',' * (len(kept) == 1)}))"
     )
     ranges = sorted(
