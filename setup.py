@@ -15,6 +15,7 @@ setup(
     entry_points={"console_scripts": ["tf-dt = tf_dt.cli:main"]},
     install_requires=[
         "ale-py>=0.12.1",
+        "av>=14",
         "filelock",
         "gymnasium>=1.1",
         "h5py",
@@ -27,8 +28,9 @@ setup(
         "opencv-python-headless",
         "optree",
         "pillow",
-        "pyarrow",
+        "pyarrow>=18",
         "pydantic>=2",
+        "python-dateutil",
         "safetensors",
         "scipy>=1.15",
         "tensorboard",
@@ -47,7 +49,7 @@ setup(
         "jax": ["jax"],
         "dev": [
             *("import-linter", "ipykernel", "jax", "minari[hdf5]", "mypy", "nbclient", "psutil"),
-            *("pytest", "pytest-xdist", "ruff", "setuptools>=70.1"),
+            *("pandas", "pytest", "pytest-xdist", "ruff", "setuptools>=70.1"),
             *("gymnasium-robotics", "minigrid"),  # Tasks of experiments/suite.
             # Later releases import Reverb, which current TensorFlow cannot load.
             "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",

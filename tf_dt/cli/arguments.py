@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+import csv
 from typing import Any
 
 from typer.core import TyperCommand
@@ -89,3 +90,15 @@ def spaces_from(assignments: list[str] | None) -> dict[str, str] | None:
                 f"Expected --space NAME=SPACE, as in action=discrete, got '{assignment}'."
             )
     return dict(assignment.split("=", 1) for assignment in assignments) if assignments else None
+
+
+def columns_from(assignments: list[str] | None) -> dict[str, list[str]] | None:
+    """The roles from `--column`. A name with a comma is quoted as in CSV."""
+    columns: dict[str, list[str]] = {}
+    for assignment in assignments or []:
+        role, equals, names = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--column takes ROLE=NAME, as in action=order, got '{assignment}'.")
+        listed = next(csv.reader([names], skipinitialspace=True))
+        columns.setdefault(role.strip(), []).extend(filter(None, map(str.strip, listed)))
+    return columns or None

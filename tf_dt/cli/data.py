@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import spaces_from
-from tf_dt.cli.options import Fields, Json, Keys, Out, Sources, Spaces, Split, show
+from tf_dt.cli.arguments import columns_from, spaces_from
+from tf_dt.cli.options import Columns, Fields, Json, Keys, Out, Sources, Spaces, Split, show
 
 
 def collect(
@@ -28,6 +28,7 @@ def inspect(
     split: Split = None,
     keys: Keys = None,
     fields: Fields = None,
+    columns: Columns = None,
     spaces: Spaces = None,
     as_json: Json = False,
 ) -> None:
@@ -35,12 +36,14 @@ def inspect(
 
     Example:
       tf-dt inspect data/hopper.hdf5 --json
+      tf-dt inspect log.csv --column observation=stock,weather --column action=order
     """
     episodes = tf_dt.load_episodes(
         *sources,
         split=split,
         observation_keys=keys,
         fields=fields or (),
+        columns=columns_from(columns),
         spaces=spaces_from(spaces),
         allow_faults=True,
     )
@@ -53,6 +56,7 @@ def convert(
     split: Split = None,
     keys: Keys = None,
     fields: Fields = None,
+    columns: Columns = None,
     spaces: Spaces = None,
 ) -> None:
     """Write a data set as an RLDS folder that TFDS reads.
@@ -67,6 +71,7 @@ def convert(
         split=split,
         observation_keys=keys,
         fields=fields or (),
+        columns=columns_from(columns),
         spaces=spaces_from(spaces),
     )
     tf_dt.write_rlds(progress("Converting", "episode", episodes), out)

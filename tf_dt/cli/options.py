@@ -12,6 +12,15 @@ Sources = Annotated[
 Fields = Annotated[
     list[str] | None, typer.Option("--field", help="A further array to keep, such as infos/cost.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME[,NAME...]",
+        help="A table's columns for episode, time, observation, action, reward, terminal, timeout, "
+        "task, action_mask or instruction.  [default: the usual names]",
+    ),
+]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to create.")]
 Split = Annotated[str | None, typer.Option(help="The TFDS split.  [default: train]")]
 Keys = Annotated[

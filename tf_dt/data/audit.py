@@ -32,6 +32,9 @@ class Audit:
             f"Observation  {data['observation']}",
             f"Action       {data['action']}",
         ]
+        if data["columns"]:
+            roles = (f"{role}={','.join(names)}" for role, names in data["columns"].items())
+            lines.append(f"Columns      {'  '.join(roles)}")
         if data["unused"]:
             lines.append(f"Unused keys  {', '.join(data['unused'])}")
         for name, task in data["tasks"].items():
@@ -65,6 +68,7 @@ def audit(episodes: Episodes) -> Audit:
             "dropped": dict(episodes.index.dropped),
             "observation": describe_observation(episodes.spec.observation),
             "action": str(episodes.spec.action),
+            "columns": {role: list(x) for task in episodes.tasks for role, x in task.columns if x},
             "fingerprint": episodes.fingerprint,
             "tasks": {name: _describe_task(task) for name, task in tasks.items()},
             "suspicious": suspicions(episodes, tasks),

@@ -120,6 +120,14 @@ def test_rows_that_a_ring_never_wrote_are_left_out(read, buffer):
     assert rewards(read(buffer)) == lanes()["rewards"][:, -5:].tolist()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_buffers_arrays_lose_the_rows_that_are_still_zero(read, count):
+    arrays = by_time(lanes(count) | {"dones": np.zeros((count, 12))})
+    for array in arrays.values():
+        array[8:] = 0
+    assert rewards(read(arrays)) == lanes(count)["rewards"][:, :8].tolist()
+
+
 @pytest.fixture
 def demonstrations(save_hdf5):
     arrays = {"mask/valid": np.array(["demo_10", "demo_2"], "S")}

@@ -20,6 +20,9 @@ COUNTS = {
     "rlds_bridge/bridge_dataset/1.0.0": (25, 250, 0),
     "cs285/expert_data_Hopper-v4.pkl": (2, 2000, 7435.03),
     "stable_baselines/expert_pendulum.npz": (100, 20000, -14987.28),
+    "rllib/small.json": (3, 102, 102),
+    "rllib/cartpole-v1_large": (21, 4137, 4137),
+    "lerobot_g1": (100, 35965, 0),
 }
 
 

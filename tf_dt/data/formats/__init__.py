@@ -12,12 +12,14 @@ from tf_dt.data.formats import assembly, flat, paths, stable_baselines, trajecto
 from tf_dt.data.formats.declared import Declared
 from tf_dt.data.formats.failures import blame
 from tf_dt.data.formats.request import Request
+from tf_dt.data.formats.tables import roles
+from tf_dt.data.formats.tables.roles import Columns
 from tf_dt.data.source import Block, EncodedFrames, Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import flatten
 from tf_dt.specs import map_observation
 
-__all__ = ["open_source"]
+__all__ = ["is_list_of_paths", "open_source"]
 
 
 def open_source(
@@ -27,25 +29,40 @@ def open_source(
     observation_keys: Sequence[str] | None = None,
     fields: Sequence[str] = (),
     spaces: Mapping[str, Any] | None = None,
+    columns: Any = None,
+    remembered: Columns = (),
 ) -> list[Shard]:
     """Finds the shards of a data set, without a pass over its steps.
 
     Args:
         source: A file, folder or glob; a TFDS name or local Minari id; an RLDS `tf.data.Dataset`;
-            a dict of flat arrays under D4RL's keys; or a list of trajectory dicts or `Episode`s.
+            a dict of flat arrays under D4RL's keys; a list of trajectory dicts or `Episode`s; a
+            DataFrame; a buffer of Stable-Baselines3; or a list of paths, whose tables are joined.
         split: The split of a TFDS data set, such as `val` or `train[:10%]`.
         observation_keys: The parts of a dict observation to keep. Nested keys are joined by `/`.
         fields: Further arrays with a row for each step, to keep as `Episode.extras`.
         spaces: What some arrays are, as `envs.spaces.declared_parts` reads it, by name.
+        columns: For each role, the name or names of a table's columns.
+        remembered: The same, for the roles that `columns` leaves open. Other formats ignore it.
     """
-    request = Request(split, _names(observation_keys or ()) or None, _names(fields))
+    keys = _names(observation_keys or ()) or None
+    request = Request(
+        split, keys, _names(fields), roles.checked(columns), remembered, (*(spaces or ()),)
+    )
     for name in assembly.STANDARD_FIELDS.intersection(request.extras):
         raise InputError(f"'{name}' is a field of every window already. Leave it out of `fields`.")
     if isinstance(source, str | os.PathLike):
-        shards = paths.open_name(os.fspath(source), request)
+        shards = paths.open_names([os.fspath(source)], request)
+    elif is_list_of_paths(source) and source:
+        shards = paths.open_names(list(map(os.fspath, source)), request)
+    elif _is_table(source, request):
+        from tf_dt.data.formats.tables import reader
+
+        shards = [reader.open_frame(source, request)]
     else:
         shards = [_open_in_memory(source, request)]
         with blame(shards[0].name):
+            request.refuse_columns()
             request.refuse_split()
     declared = Declared(spaces or {})
     return [
@@ -59,6 +76,19 @@ def open_source(
         )
         for shard in shards
     ]
+
+
+def is_list_of_paths(source: Any) -> bool:
+    return isinstance(source, list | tuple) and all(
+        isinstance(each, str | os.PathLike) for each in source
+    )
+
+
+def _is_table(source: Any, request: Request) -> bool:
+    if isinstance(source, Mapping):
+        known = dict(request.remembered).get("observation", ())
+        return bool(request.columns) or any(name in source for name in known)
+    return hasattr(source, "__arrow_c_stream__") or hasattr(source, "reset_index")
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
@@ -82,7 +112,8 @@ def _open_in_memory(source: Any, request: Request) -> Shard:
             return Shard("tf.data.Dataset", lambda: rlds_dataset.read(source, keys, extras))
     raise InputError(
         f"Cannot read episodes from a {type(source).__name__}. Pass a path, a data set's name, "
-        "an RLDS tf.data.Dataset, a dict of arrays, or a list of trajectories or episodes."
+        "a DataFrame, an RLDS tf.data.Dataset, a dict of arrays, or a list of trajectories or "
+        "episodes."
     )
 
 

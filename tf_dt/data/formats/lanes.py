@@ -4,6 +4,7 @@ A lane is the steps of one environment or episode.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -75,6 +76,7 @@ def end_to_end(
 def _grid(arrays: Mapping[str, Any], found: Mapping[str, Any]) -> tuple[int, int] | None:
     """The sizes of the first two axes, if both count steps."""
 
+    @functools.cache  # An archive loads an array to tell its shape.
     def shape_of(column: str) -> tuple[int, ...]:
         return np.shape(arrays[min(columns.keys_of({"": found[column]}))])
 
@@ -89,8 +91,11 @@ def _grid(arrays: Mapping[str, Any], found: Mapping[str, Any]) -> tuple[int, int
     if len(grid) < 2 or grid[2:] not in ((), (1,)) or shape_of("actions")[:2] != grid[:2]:
         return None
     extra = np.subtract([*shape_of("observations"), -1, -1][:2], grid[:2]).tolist()
-    is_ring = all(key in arrays for key in _RING)
-    fits = extra in ([0, 0], [0, 1], [1, 0]) and (grid[1] > 1 or is_ring)
+    fits = extra in ([0, 0], [0, 1], [1, 0])
+    if fits and grid[1] == 1 and not all(key in arrays for key in _RING):
+        # One environment's rows are flat arrays already, unless its buffer was never filled.
+        first = arrays[min(columns.keys_of({"": found["observations"]}))]
+        fits = len(shape_of("observations")) > 2 and extra == [0, 0] and not np.any(first[-1:])
     return (grid[0], grid[1]) if fits else None
 
 

@@ -8,6 +8,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tf_dt.data.formats import (
@@ -53,25 +54,49 @@ _BY_SIGNATURE: dict[bytes, Opener] = {
     **{bytes([0x80, protocol]): _PICKLE for protocol in (2, 3, 4, 5)},
 }
 _FORMATS = (
-    "a prepared TFDS folder, a Minari data set, RL Unplugged shards, DQN Replay checkpoints, "
-    "or .hdf5, .npz or .pkl files"
+    "a prepared TFDS folder, a Minari or LeRobot data set, RL Unplugged shards, DQN Replay "
+    "checkpoints, or .csv, .tsv, .parquet, .jsonl, .hdf5, .npz or .pkl files"
 )
+_TABLE_NAME = r".*\.(parquet|parq|pq|(csv|tsv|tab|json|jsonl|ndjson)(\.(gz|bz2|zst))?)"
+_LEROBOT_INFO = "meta/info.json"
 _DATA_OF_A_RUN = "data"
 
 log = logging.getLogger(__name__)
 
 
-def open_name(name: str, request: Request) -> list[Shard]:
-    """The shards under a path, a glob, a Minari id or a TFDS name, tried in that order."""
-    with blame(name):
-        found = _locate(name, request.split)
-    entered: set[str] = set()
-    opened = [item for path in found for item in _open_path(path, request, entered, named=True)]
-    if not (shards := [item for item in opened if isinstance(item, Shard)]):
-        raise InputError(f"{name}: found no data that tf_dt recognises. Expected {_FORMATS}.")
-    if skipped := [item.rpartition("/")[2] for item in opened if isinstance(item, str)]:
-        listed = ", ".join(skipped[:5]) + f" and {len(skipped) - 5:,} more" * (len(skipped) > 5)
-        log.warning("%s: these files are in no format that tf_dt reads: %s", name, listed)
+@dataclass(frozen=True)
+class _Table:
+    path: str
+    named: bool
+
+
+def is_table(source: object) -> bool:
+    """Whether it is the name of a table's file, or a glob of such."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    return bool(re.fullmatch(_TABLE_NAME, name, re.IGNORECASE))
+
+
+def open_names(names: Sequence[str], request: Request) -> list[Shard]:
+    """The shards under paths, globs, Minari ids or TFDS names, each tried in that order."""
+    opened, entered, label = list[Shard | _Table | str](), set[str](), names[0]
+    for name in names:
+        with blame(name):
+            found = _locate(name, request.split)
+        opened += [x for path in found for x in _open_path(path, request, entered, named=True)]
+    shards = [item for item in opened if isinstance(item, Shard)]
+    skipped = [item for item in opened if isinstance(item, str)]
+    if tables := [item for item in opened if isinstance(item, _Table)]:
+        from tf_dt.data.formats.tables import reader
+
+        chosen = reader.with_steps({x.path: x.named for x in tables}, request, alone=not shards)
+        skipped += [table.path for table in tables if table.path not in chosen]
+        shards += [reader.open_files(list(chosen), request, names)] if chosen else []
+    if not shards:
+        raise InputError(f"{label}: found no data that tf_dt recognises. Expected {_FORMATS}.")
+    if skipped:
+        listed = ", ".join(path.rpartition("/")[2] for path in skipped[:5])
+        listed += f" and {len(skipped) - 5:,} more" * (len(skipped) > 5)
+        log.warning("%s: these files are in no format that tf_dt reads: %s", label, listed)
     # The files of one DQN Replay checkpoint all lead to the same shard.
     return list({shard.name: shard for shard in shards}.values())
 
@@ -96,8 +121,8 @@ def _locate(name: str, split: str | None) -> list[str]:
 
 def _open_path(
     path: str, request: Request, entered: set[str], named: bool
-) -> Iterator[Shard | str]:
-    """Its shards, and the paths of the files that are not data.
+) -> Iterator[Shard | _Table | str]:
+    """Its shards and tables, and the paths of the files that are not data.
 
     Files that were only found in a folder, not `named`, must have their format's usual name.
     """
@@ -126,30 +151,44 @@ def _open_whole_folder(path: str, request: Request) -> list[Shard] | None:
     if prepared := path if tfds_catalog.is_prepared(path) else tfds_catalog.newest_version(path):
         from tf_dt.data.formats import tfds_folder
 
+        request.refuse_columns()
         keys = request.observation_keys
         return tfds_folder.open_folder(prepared, request.split, keys, request.extras)
     if not storage.is_remote(path) and minari_folder.is_data_folder(Path(path)):
         request.refuse_split()
+        request.refuse_columns()
         return minari_folder.open_folder(Path(path), request.extras)
+    if not storage.is_remote(path) and Path(path, _LEROBOT_INFO).is_file():
+        from tf_dt.data.formats import lerobot
+
+        return lerobot.open_folder(Path(path), request)
     return None
 
 
-def _open_file(path: str, request: Request, named: bool) -> list[Shard]:
+def _open_file(path: str, request: Request, named: bool) -> Sequence[Shard | _Table]:
     name, remote, head = path.rpartition("/")[2], storage.is_remote(path), b""
     openers = [x for pattern, x in _BY_NAME.items() if re.fullmatch(pattern, name, re.IGNORECASE)]
-    if named and not openers and not remote:
+    table = is_table(name)
+    if named and re.fullmatch(r".*\.(xlsx?|xlsm|ods)", name, re.IGNORECASE):
+        raise InputError("is a spreadsheet's own file. Save the sheet as 'CSV UTF-8'.")
+    if named and not (openers or table or remote):
         with Path(path).open("rb") as file:
             head = file.read(4)
         openers = [x for signature, x in _BY_SIGNATURE.items() if head.startswith(signature)]
-    if openers and remote:
+        table = not openers and (head == b"PAR1" or name.lower().endswith(".txt"))
+    if (openers or (table and named)) and remote:
         raise InputError(
             "only RLDS and RL Unplugged are read from remote paths. Copy this data to a local "
             "folder, where `tf-dt convert` can also make RLDS of it."
         )
+    if table and not remote:
+        return [_Table(path, named)]
     if openers:
+        request.refuse_columns()
         return openers[0](Path(path), request)
     if re.fullmatch(_RL_UNPLUGGED_NAME, name, re.IGNORECASE) or head.startswith(_GZIP_SIGNATURE):
         request.refuse_split()
+        request.refuse_columns()
         return rl_unplugged.open_file(path, request.observation_keys, request.extras)
     return []
 

@@ -66,7 +66,7 @@ def _proofs(
     lengths: np.ndarray | None,
 ) -> Iterator[Sequence[bool]]:
     """Whether each axis has a property that only time should have, the surest first."""
-    yield "pos" in arrays and "full" in arrays, False
+    yield grid[1] == 1 or ("pos" in arrays and "full" in arrays), False
     yield [arrays[observed[0]].shape[axis : axis + 1] == (grid[axis] + 1,) for axis in (0, 1)]
     for key in sorted(columns.FLAG_KEYS.intersection(arrays)):
         yield [arrays[key].shape == (size,) for size in grid[::-1]]
