@@ -128,6 +128,8 @@ class Task:
         reference_scores: The returns of random and of expert play, if the data gives them.
         unrewarded: The data has no rewards, as demonstrations often do not, and so all are 0.
         columns: The roles of a table's columns, as pairs of a role and its names.
+        row: The columns that make each part of the observation, as pairs of the part's name in
+            `observation_items` and theirs. A part that is called as its one column is not listed.
         spaces: The parts of the observation whose kind is declared.
     """
 
@@ -142,6 +144,7 @@ class Task:
     reference_scores: tuple[float, float] | None = None
     unrewarded: bool = False
     columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    row: tuple[tuple[str, tuple[str, ...]], ...] = ()
     spaces: tuple[Part, ...] = ()
 
 

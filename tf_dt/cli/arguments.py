@@ -1,9 +1,9 @@
 """How the command line's arguments are read. Each takes effect or is refused."""
 
+import csv
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-import csv
 from typing import Any
 
 from typer.core import TyperCommand

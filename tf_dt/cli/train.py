@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import environments_from, settings_from, spaces_from
+from tf_dt.cli.arguments import columns_from, environments_from, settings_from, spaces_from
 from tf_dt.cli.options import (
     Assignments,
+    Columns,
     Data,
     DryRun,
     Environments,
@@ -33,6 +34,7 @@ def train(
         str | None, typer.Argument(help="A preset such as dt, or a TOML file.")
     ] = None,
     data: Data = None,
+    columns: Columns = None,
     env: Environments = None,
     spaces: Spaces = None,
     online: Online = None,
@@ -60,7 +62,8 @@ def train(
 ) -> None:
     """Train a model and export its policy. The same command resumes an unfinished run.
 
-    Without a preset, it fine-tunes the run in --init on 1% of the data, as Lee et al. did.
+    Without a preset it trains the default method, or bc if the data has no rewards. With --init
+    and no preset, it fine-tunes that run on 1% of the data, as Lee et al. did.
 
     Example:
       tf-dt train dt --data data/hopper.hdf5 --out runs/hopper --set model.context=30
@@ -69,7 +72,7 @@ def train(
     """
     settings = settings_from(
         assignments,
-        data={"sources": data, "spaces": spaces_from(spaces)},
+        data={"sources": data, "columns": columns_from(columns), "spaces": spaces_from(spaces)},
         online={"environments": online, "replay": replay},
         evaluation={"environments": environments_from(env)},
         training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},

@@ -117,6 +117,11 @@ class ModelConfig(Settings, frozen=True):
         return 0
 
     @property
+    def needs_rewards(self) -> bool:
+        """It cannot learn from demonstrations that have none."""
+        return True
+
+    @property
     def reads_returns(self) -> bool:
         """Its actions depend on a target return."""
         return False

@@ -74,6 +74,12 @@ def build_model(config: ModelConfig, episodes: Data, like: DataSpec | None = Non
     Args:
         like: Of a model whose weights it will start from, and so whose labels and words it keeps.
     """
+    if config.needs_rewards and (tasks := [x for x in episodes.spec.tasks if x.unrewarded]):
+        raise InputError(
+            f"This method learns from rewards, but {tasks[0].name} has none. The preset bc "
+            "imitates demonstrations. If a table has them under another name, pass "
+            "`--column reward=NAME`."
+        )
     returns = episodes.return_ranges(config.clips_rewards_of(episodes.spec))
     kind = family_of({"family": config.family})
     data = read_like(episodes.spec, like) if like else episodes.spec

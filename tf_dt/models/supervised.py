@@ -83,6 +83,10 @@ class SupervisedConfig(ModelConfig, frozen=True):
         return {**stored, "truncate_returns": True, "return_scale": scale}
 
     @property
+    def needs_rewards(self) -> bool:
+        return self.return_token or self.return_head
+
+    @property
     def reads_returns(self) -> bool:
         return self.return_token
 

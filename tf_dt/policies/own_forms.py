@@ -32,16 +32,18 @@ class OwnForms:
         self._parts = observation_items(data.observation)
         self._embedding = instruction_embedding(data.observation)
         self._parts.pop(self._embedding, None)  # type: ignore[arg-type]
+        self._row = {name: columns for task in data.tasks for name, columns in task.row}
         self._check_text = functools.lru_cache(maxsize=4096)(self._check_text)  # type: ignore[method-assign]
 
     def inward(self, state: State, observation: Any) -> tuple[State, Any]:
-        given = observation_items(flatten(observation) if self._is_dict else observation)
+        given = self._named(observation)
         if missing := [name for name in self._parts if name not in given]:
             names = ", ".join(name.removeprefix("observation/") for name in missing)
             raise InputError(
                 f"The observation lacks {names}."
                 if self._is_dict
-                else "The observation should be one array, not a dict."
+                else "The observation should be one array, "
+                + (f"or have {listed(self._row[names])}." if self._row else "not a dict.")
             )
         parts = {name: self._checked(name, x, given[name]) for name, x in self._parts.items()}
         state = dict(state)
@@ -59,6 +61,18 @@ class OwnForms:
             values = np.asarray(state.pop(part.name("action")))
             leaves[part.path] = as_text(values) if part.has_text_labels else values
         return state | {"action": nest(leaves)} if leaves else state
+
+    def _named(self, observation: Any) -> dict[str, Any]:
+        """The parts by name. Those of a table may come as its columns, also in a DataFrame."""
+        if hasattr(observation, "columns"):
+            observation = {name: np.asarray(observation[name]) for name in observation.columns}
+        observation = flatten(observation) if self._is_dict or self._row else observation
+        given = observation_items(observation)
+        for name, columns in self._row.items() if isinstance(observation, Mapping) else ():
+            if name in self._parts and all(column in observation for column in columns):
+                arrays = [observation[column] for column in columns]
+                given[name] = np.stack(arrays, axis=1) if len(arrays) > 1 else arrays[0]
+        return given
 
     def _checked(self, name: str, spec: ArraySpec, values: Any) -> Any:
         array, given = np.asarray(values), spec.given

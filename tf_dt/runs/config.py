@@ -26,6 +26,11 @@ from tf_dt.training.strategy import Kind
 FINE_TUNE = "fine_tune"
 """In place of a preset: the settings of the run in `init`, changed as the paper fine-tunes."""
 
+BY_DATA = "by_data"
+"""In place of a preset: `DEFAULT_PRESET` if the data has rewards, and else `WITHOUT_REWARDS`."""
+
+DEFAULT_PRESET, WITHOUT_REWARDS = "dt", "bc"
+
 
 class TrainingSettings(Settings, frozen=True):
     """Lengths and intervals, in steps. `evaluate_every = 0` evaluates nothing during training.
@@ -146,7 +151,7 @@ def requested_settings(
         raise InputError(f"{path} sets continues. A run continues with `--continue RUN` alone.")
     if inputs.open_port:
         raise InputError(f"{path} sets open_port. Only the flag --open-port may open a port.")
-    located = {"data": {"sources": [_beside(path, name) for name in inputs.data.sources]}}
+    located = {"data": {"sources": [_beside(path, str(name)) for name in inputs.data.sources]}}
     init = {"init": _beside(path, inputs.init, is_path=True)} if inputs.init else {}
     return merge(stored, located, init, overrides)
 
@@ -164,5 +169,5 @@ def _beside(config: Path, name: str, is_path: bool = False) -> str:
 
 
 def _check_name(name: str) -> None:
-    if name != FINE_TUNE:
+    if name not in (FINE_TUNE, BY_DATA):
         preset(name)

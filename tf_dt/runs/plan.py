@@ -11,7 +11,7 @@ from tf_dt.errors import InputError
 from tf_dt.models import registry
 from tf_dt.models.base import WindowModel
 from tf_dt.models.presets import naming, preset, preset_for
-from tf_dt.runs.config import FINE_TUNE, Inputs, RunConfig
+from tf_dt.runs.config import BY_DATA, DEFAULT_PRESET, FINE_TUNE, WITHOUT_REWARDS, Inputs, RunConfig
 from tf_dt.runs.data_settings import DataSettings
 from tf_dt.runs.differences import differences
 from tf_dt.runs.folder import Run
@@ -68,6 +68,14 @@ def make_plan(
     """`requested` is what `requested_settings` returns, and `resumed` the run's config so far."""
     inputs = Inputs.parse(requested, origin=origin)
     trained = Run.at(inputs.init).read_config() if inputs.init else None
+    start = Run.at(inputs.init).load_model() if inputs.init and not inputs.from_scratch else None
+    like, whole = None if start is None else start.data, None
+    if inputs.preset == BY_DATA:
+        if inputs.online:
+            raise InputError("Name the preset that is to learn online, such as c51.")
+        whole = inputs.data.read(like)
+        origin = DEFAULT_PRESET if whole.has_rewards else WITHOUT_REWARDS
+        inputs = Inputs.parse(requested := {**requested, "preset": origin}, origin=origin)
     if inputs.preset == FINE_TUNE:
         if trained is None:
             raise InputError("Name a preset or, to fine-tune, a pretrained run: `--init RUN`.")
@@ -83,7 +91,7 @@ def make_plan(
             raise InputError("Online training takes a preset, and no `--data`.")
         episodes, validation = probe(online, inputs.seed), None
     else:
-        episodes, validation = inputs.data.load()
+        episodes, validation = inputs.data.select(whole or inputs.data.read(like))
 
     def completed(overrides: Mapping[str, Any]) -> dict[str, Any]:
         if inputs.preset == FINE_TUNE:
@@ -96,7 +104,6 @@ def make_plan(
     # What weights were trained under must not be chosen again, from other data or rules.
     if (earlier := resumed or trained) and issubclass(kind, registry.family_of(earlier["model"])):
         kept = {k: x for k, x in earlier["model"].items() if k in kind.Config.kept_with_weights}
-    start = Run.at(inputs.init).load_model() if inputs.init and not inputs.from_scratch else None
     if start is not None and not resumed:
         pretrained = start
         if "model.action_range" not in dotted(requested):
@@ -112,7 +119,6 @@ def make_plan(
         raise InputError(f"Only value methods with discrete actions learn online, not {origin}.")
     if not resumed:
         refuse_unused_tables(config, requested, defaults, episodes)
-    like = None if start is None else start.data
     return Plan(config, episodes, validation, merge(defaults, {"model": kept}), pretrained, like)
 
 

@@ -19,8 +19,9 @@ from tf_dt.models import registry
 from tf_dt.models.base import WindowModel
 from tf_dt.models.presets import naming
 from tf_dt.models.unused import refuse_unused
-from tf_dt.runs.config import FINE_TUNE, Inputs, requested_settings
+from tf_dt.runs.config import BY_DATA, FINE_TUNE, Inputs, requested_settings
 from tf_dt.runs.continuing import continued_plan, take_up
+from tf_dt.runs.data_settings import data_table
 from tf_dt.runs.fitting import fit
 from tf_dt.runs.folder import Run
 from tf_dt.runs.logged_returns import write_logged_returns
@@ -60,8 +61,10 @@ def train(
 
     Args:
         preset: A preset's name, a TOML file that names one, or `fine_tune` with `init=RUN`.
+            None is the default preset, or `bc` for data without rewards.
         model_class: Your own class, in place of the preset's.
         settings: Overrides by table, such as `data={"sources": [...]}, training={"steps": 500}`.
+            `data`, or any of its `sources`, may be `Episodes` or what `load_episodes` takes.
             With `continues=RUN`, the preset is None and all settings default to that run's.
 
     Raises:
@@ -103,18 +106,21 @@ def prepare(
     resumed: Mapping[str, Any] | None = None,
 ) -> Prepared:
     """Loads the data, and builds and compiles the model. `resumed` is the run's config so far."""
+    if "data" in settings:
+        settings = {**settings, "data": data_table(settings["data"])}
+    usual = FINE_TUNE if settings.get("init") else BY_DATA
     if continues := settings.get("continues"):
         if preset is not None:
             raise InputError(f"A continued run has the preset of {continues}. Leave out {preset}.")
         requested = {"preset": "", **settings, "continues": str(continues)}
     else:
-        requested = requested_settings(preset or FINE_TUNE, settings)
-    devices = Inputs.parse(requested, origin=str(preset or continues or FINE_TUNE))
+        requested = requested_settings(preset or usual, settings)
+    devices = Inputs.parse(requested, origin=str(preset or continues or "train"))
     strategy = get_strategy(devices.strategy, tpu=devices.tpu, open_port=devices.open_port)
     if continues:
         plan = continued_plan({**settings, "continues": str(continues)})
     else:
-        plan = make_plan(requested, str(preset or FINE_TUNE), resumed)
+        plan = make_plan(requested, str(preset or usual), resumed)
     if plan.config.online and worker_of(strategy)[1] > 1:
         raise InputError("Online training has one learner. Give it actors on other machines.")
 

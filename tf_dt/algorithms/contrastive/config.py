@@ -26,6 +26,10 @@ class RepresentationConfig(FeedForwardConfig, frozen=True):
     mlp_width: Width = 512
     mask_ratio: float = Field(default=0.3, gt=0, lt=1)
 
+    @property
+    def needs_rewards(self) -> bool:
+        return False
+
     @classmethod
     def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         settings = super().from_version_1(stored)

@@ -128,7 +128,10 @@ def _plan(
     used = {*_PLACES, *request.extras, *itertools.chain(*features.values())}
     notes.append(Unused(tuple(name for name in names if name not in used)))
     name, kept = metadata.folder.resolve().name, tuple(given.items())
-    task = Task(name, unrewarded=not features["reward"], columns=kept)
+    row = tuple(
+        (f"observation/{key}", (x,)) for key, x in observed.items() if x not in (key, "task_index")
+    )
+    task = Task(name, unrewarded=not features["reward"], columns=kept, row=row)
     return _Plan(metadata, features, observed, request.extras, task), notes
 
 

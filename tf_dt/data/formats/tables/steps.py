@@ -18,7 +18,7 @@ from tf_dt.data.formats.tables.values import Values
 from tf_dt.data.source import Block, Finding, Item
 from tf_dt.ops.canonical import canonical
 from tf_dt.spaces import Part
-from tf_dt.specs import ACTION_MASK, ActionSpec, Task, map_observation
+from tf_dt.specs import ACTION_MASK, ActionSpec, Task, map_observation, observation_items
 
 _MANY_CHOICES = 50
 
@@ -105,7 +105,14 @@ def make_steps(
         after = _parts(roles, "observation", lambda name: _or_nan(cells, following[name]))
         upcoming = _whole({key: part.array for key, part in after.items()})
     spaces = [Part.labelled(key, x.labels) for key, x in seen.items() if x.labels]
+    row = {
+        key: tuple(roles.keys[x] for x in ([names] if isinstance(names, str) else names))
+        for key, names in roles.parts("observation").items()
+        if key in seen
+    }
+    row |= {key: (roles.keys[roles[key][0]],) for key in beside if key == "instruction"}
     if "" in observations and beside:
+        row["observation"] = row.pop("")
         observations = {"observation": observations[""]}
         spaces = [replace(part, path=("observation",)) for part in spaces]
     table = Table(
@@ -116,7 +123,18 @@ def make_steps(
         extras=further,
         unread=frozenset(following.values() if upcoming is None else ()),
     )
-    task = Task("", action=space, spaces=tuple(spaces), unrewarded=not rewards, columns=named)
+    task = Task(
+        "",
+        action=space,
+        spaces=tuple(spaces),
+        unrewarded=not rewards,
+        columns=named,
+        row=tuple(
+            (name, x)
+            for name, x in observation_items(_whole(row)).items()
+            if name != f"observation/{x[0]}"
+        ),
+    )
     return Steps(table, arrangement, task, findings)
 
 
