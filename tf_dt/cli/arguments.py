@@ -45,10 +45,11 @@ def settings_from(assignments: list[str] | None, **options: Any) -> dict[str, An
     from tf_dt.settings import dotted, merge, parse_assignment
 
     layers = [parse_assignment(assignment) for assignment in assignments or []]
-    for key, value in dotted(options).items():
-        if value is not None:
-            table, _, name = key.rpartition(".")
-            layers.append({table: {name: value}} if table else {name: value})
+    for key, value in options.items():
+        if isinstance(value, dict):
+            layers += [{key: {name: x}} for name, x in value.items() if x is not None]
+        elif value is not None:
+            layers.append({key: value})
     settings = merge(*layers)
     kept = dotted(settings)
     for layer in layers:

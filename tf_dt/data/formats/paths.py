@@ -82,7 +82,10 @@ def open_names(names: Sequence[str], request: Request) -> list[Shard]:
     for name in names:
         with blame(name):
             found = _locate(name, request.split)
-        opened += [x for path in found for x in _open_path(path, request, entered, named=True)]
+        items = [x for path in found for x in _open_path(path, request, entered, named=True)]
+        if len(found) > 1 and not is_table(name):  # `*` also matches a `config.json`.
+            items = [_Table(x.path, False) if isinstance(x, _Table) else x for x in items]
+        opened += items
     shards = [item for item in opened if isinstance(item, Shard)]
     skipped = [item for item in opened if isinstance(item, str)]
     if tables := [item for item in opened if isinstance(item, _Table)]:
@@ -175,7 +178,7 @@ def _open_file(path: str, request: Request, named: bool) -> Sequence[Shard | _Ta
         with Path(path).open("rb") as file:
             head = file.read(4)
         openers = [x for signature, x in _BY_SIGNATURE.items() if head.startswith(signature)]
-        table = not openers and (head == b"PAR1" or name.lower().endswith(".txt"))
+        table = head == b"PAR1"
     if (openers or (table and named)) and remote:
         raise InputError(
             "only RLDS and RL Unplugged are read from remote paths. Copy this data to a local "

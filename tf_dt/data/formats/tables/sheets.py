@@ -35,7 +35,7 @@ class Sheet(Protocol):
 
 def open_sheet(path: str, peek: bool = False) -> Sheet:
     """With `peek`, only its `names` are of use."""
-    if re.search(r"\.(csv|tsv|tab|txt)(\.(gz|bz2|zst))?$", path, re.IGNORECASE):
+    if re.search(r"\.(csv|tsv|tab)(\.(gz|bz2|zst))?$", path, re.IGNORECASE):
         return Partition(Delimited(path))
     if re.search(r"\.(json|jsonl|ndjson)(\.(gz|bz2|zst))?$", path, re.IGNORECASE):
         return Partition(Json(path, most=10 if peek else None))
