@@ -179,6 +179,14 @@ class DataSpec:
     def task_names(self) -> list[str]:
         return list(dict.fromkeys(task.name for task in self.tasks))
 
+    @property
+    def vector_columns(self) -> tuple[str, ...]:
+        """A table's observed columns in the user's order, if each holds one number a step."""
+        names = next((dict(x.columns).get("observation", ()) for x in self.tasks if x.columns), ())
+        parts = self.observation if isinstance(self.observation, Mapping) else {}
+        are_numbers = all(part.given == ArraySpec((), "float32") for part in parts.values())
+        return names if are_numbers and {*names} == {*parts} else ()
+
     def playable_by_task(self) -> np.ndarray:
         """`[tasks + 1, actions]`: what each task accepts and has logged, and then what any has."""
         every, names = range(sum(self.action.choices)), self.task_names

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import tf_dt
 from tests.builders import TINY, random_episodes
 from tf_dt import InputError, cli
+from tf_dt.policies.own_forms import OwnForms
 from tf_dt.runs.config import DEFAULT_PRESET
 from tf_dt.runs.train import prepare
 
@@ -66,6 +67,23 @@ def test_a_policy_takes_numbered_columns_by_name_or_as_a_vector():
     assert np.array_equal(act(policy, rows, 12), act(policy, vectors, 12))
     with pytest.raises(InputError, match="should be one array, or have 'obs_0', 'obs_1'"):
         act(policy, {"obs_0": vectors[:, 0]}, 12)
+
+
+def test_named_numbers_play_in_a_box_in_the_order_of_their_roles():
+    names, vectors = ["x", "speed", "angle", "spin"], np.random.default_rng(0).normal(size=(12, 4))
+    rows = dict(zip(names, vectors.T, strict=True))
+    table = dict(sorted(rows.items())) | {
+        "action": np.arange(12) % 2,
+        "episode": np.arange(12) // 4,
+    }
+    model = tf_dt.from_preset(
+        "bc", tf_dt.load_episodes(table, columns={"observation": names}), **SMALL
+    )
+    seen = OwnForms(model.data).inward({}, vectors)[1]
+    assert all(np.array_equal(seen[name], rows[name]) for name in names)
+    with pytest.warns(UserWarning, match="read as x, speed, angle, spin"):
+        scores = tf_dt.evaluate(tf_dt.make_policy(model), "CartPole-v1", 1, max_steps=5)
+    assert "CartPole" in str(scores)
 
 
 @pytest.mark.parametrize("preset", ["dt", "cql", "trajectory_transformer", DEFAULT_PRESET])

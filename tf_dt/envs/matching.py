@@ -1,6 +1,7 @@
 """Whether a model would read an environment's observations, and mean its actions, rightly."""
 
 import math
+import warnings
 
 import numpy as np
 
@@ -22,6 +23,9 @@ Mismatch = tuple[str, str] | None
 
 
 def observation_mismatch(task: Task, observation: ObservationSpec, data: DataSpec) -> Mismatch:
+    if (names := data.vector_columns) and observation == ArraySpec((len(names),), "float32"):
+        warnings.warn(f"{task.name}'s observation is read as {', '.join(names)}.", stacklevel=1)
+        return None
     ours, theirs = observation_items(observation), observation_items(data.observation)
     theirs.pop(instruction_embedding(data.observation), None)  # type: ignore[arg-type]
     declared = {part.name("observation"): part for x in data.tasks for part in x.spaces}

@@ -32,6 +32,7 @@ class OwnForms:
         self._parts = observation_items(data.observation)
         self._embedding = instruction_embedding(data.observation)
         self._parts.pop(self._embedding, None)  # type: ignore[arg-type]
+        self._vector = data.vector_columns
         self._row = {name: columns for task in data.tasks for name, columns in task.row}
         self._check_text = functools.lru_cache(maxsize=4096)(self._check_text)  # type: ignore[method-assign]
 
@@ -66,6 +67,8 @@ class OwnForms:
         """The parts by name. Those of a table may come as its columns, also in a DataFrame."""
         if hasattr(observation, "columns"):
             observation = {name: np.asarray(observation[name]) for name in observation.columns}
+        elif self._vector and getattr(observation, "shape", ())[1:] == (len(self._vector),):
+            observation = dict(zip(self._vector, np.transpose(observation), strict=True))
         observation = flatten(observation) if self._is_dict or self._row else observation
         given = observation_items(observation)
         for name, columns in self._row.items() if isinstance(observation, Mapping) else ():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf_dt.data import limits
-from tf_dt.data.formats import columns, end_marks
+from tf_dt.data.formats import assembly, columns, end_marks
 from tf_dt.data.formats.time_axis import TIME_AXIS, VALID, find_time_axis
 from tf_dt.data.source import Finding
 from tf_dt.errors import InputError
@@ -102,6 +102,7 @@ def _grid(arrays: Mapping[str, Any], found: Mapping[str, Any]) -> tuple[int, int
 def _load(arrays: Mapping[str, Any], needed: set[str]) -> dict[str, np.ndarray]:
     loaded, size = {}, 0
     hints = {*columns.HINT_KEYS, *_LENGTHS, *VALID, *_RING, TIME_AXIS}
+    hints |= {*assembly.beside(arrays).values()}
     for key in arrays:
         if key in needed or key in columns.FLAG_KEYS:
             array = columns.as_array(arrays[key])

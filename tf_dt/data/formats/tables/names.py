@@ -73,5 +73,5 @@ def by_stem(names: Sequence[str], role: str) -> list[str]:
         pattern = re.compile(rf"{stem}(?:_(.+)|(\d+))")
         rests = {x: found[1] or found[2] for x in names if (found := pattern.fullmatch(plain(x)))}
         if parts := [name for name, rest in rests.items() if not _OF_SOMETHING_ELSE.search(rest)]:
-            return sorted(parts, key=plain)
+            return sorted(parts, key=lambda x: int(rests[x]) if rests[x].isdecimal() else -1)
     return []
