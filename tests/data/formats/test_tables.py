@@ -134,6 +134,7 @@ SPREADSHEETS = {
     "sep line": ([["sep=", ""], HEADER, *ROWS], {"delimiter": ";"}),
     "empty rows": ([HEADER, ROWS[0], [], [" "], [""] * 7, *ROWS[1:], [""] * 7], {}),
     "totals": ([HEADER, *ROWS, ["Total", "", 1214, "", "", 1236.625, ""]], {}),
+    "repeated header": ([HEADER, *ROWS[:2], HEADER, *ROWS[2:]], {}),
     "header case": ([[f" {name.title()} " for name in HEADER], *ROWS], {}),
     "trailing separator": ([HEADER, *([*row, ""] for row in ROWS)], {}),
     "spaces": ([HEADER, *([f" {cell} " for cell in row] for row in ROWS)], {}),
@@ -325,6 +326,51 @@ def test_a_mask_is_matched_to_the_labels_by_name(read, mask):
     table = usual(action=["wait", "buy", "wait"] * 2, **mask)
     (episode, _) = read(table, columns={"action_mask": "can*"}).episodes
     assert episode.observation["action_mask"].tolist() == [[0, 1], [1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "mask"),
+    [
+        (["[0, 2]", "[1]"], [[1, 0, 1], [0, 1, 0]]),
+        (["[1, 0, 1]", "[0, 1, 0]"], [[1, 0, 1], [0, 1, 0]]),
+        (["[1, 0]", "[0, 1]"], [[1, 0], [0, 1]]),
+        (["[0, 1]", "[0, 1]"], [[1, 1], [1, 1]]),
+    ],
+)
+def test_legal_actions_are_listed_or_flagged(read, cells, mask):
+    (episode, _) = read(usual(legal_actions=cells * 3)).episodes
+    assert episode.observation["action_mask"][:2].tolist() == mask
+
+
+def test_nested_records(read):
+    seen = [{"dist": [row, 1.0], "action_mask": [1, 1]} for row in range(6)]
+    result = read(usual(obs_0=None, obs_1=None, obs=seen, info=[{"x": 1}] * 6))
+    assert ([*result.episodes[0].observation], result.unused) == (
+        ["action_mask", "dist"],
+        {"info/x"},
+    )
+
+
+def test_a_pair_in_brackets_is_no_negative_number(read):
+    table = usual(obs_0=None, obs_1=None, state=["(0,1)", "(2,5)"] * 3, reward=["(2,5)"] * 6)
+    (episode, _) = read(table).episodes
+    assert (episode.observation[1].tolist(), episode.reward[1]) == ([2, 5], -2.5)
+
+
+def test_declared_spaces_settle_what_cells_leave_open():
+    table = usual(obs_0=None, obs_1=None, obs_size=[*"12345", "6+"], action=np.arange(6) * 10**5)
+    with pytest.raises(InputError, match="`--space NAME=discrete`"):
+        load_episodes(table)
+    with pytest.raises(InputError, match="`--space action=continuous`"):
+        load_episodes(table, spaces={"obs_size": "discrete"})
+    spec = load_episodes(table, spaces={"obs_size": "discrete", "action": "continuous"}).spec
+    assert (spec.observation["obs_size"].categories.labels[-1], spec.action.high) == ("6+", (5e5,))
+
+
+def test_an_open_quote_does_not_swallow_rows(tmp_path):
+    (tmp_path / "log.csv").write_text('episode,obs,action,note\n1,2,1,"oops\n1,3,0,a\n1,4,0,b\n')
+    with pytest.raises(InputError, match="quote is never closed"):
+        load_episodes(tmp_path / "log.csv")
 
 
 def test_instructions_and_further_fields(read):

@@ -30,6 +30,8 @@ class Declared:
             for name, rows in observation_items(steps.observation).items()
             if name in wanted
         }
+        # Labels are discrete already.
+        new |= {k: old[k] for k, x in new.items() if k in old and old[k].labels and _is_open(x)}
 
         def converted(observation: Any) -> Any:
             parts = observation_items(observation)
@@ -63,6 +65,10 @@ class Declared:
                 else:
                     raise unknown("key in `spaces`", name, known)
         return found
+
+
+def _is_open(part: Part) -> bool:
+    return part.kind == "choice" and not part.counts
 
 
 def _stored_space(steps: Episode) -> ActionSpec:

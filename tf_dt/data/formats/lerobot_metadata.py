@@ -73,4 +73,4 @@ def _rows(path: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines if line.strip()]
     with pq.ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
-        return file.read(names).to_pylist()  # type: ignore[no-any-return]
+        return file.read(names).to_pylist()

@@ -11,7 +11,7 @@ from tf_dt.errors import InputError
 
 def frames_at(path: Path, times: np.ndarray, tolerance: float) -> np.ndarray:
     """uint8 `[times, height, width, 3]`. `times` rise, and are in seconds as `tolerance` is."""
-    with path.open("rb") as file, av.open(file, format="mp4") as container:
+    with path.open("rb") as file, av.open(file, "r", format="mp4") as container:
         stream = container.streams.video[0]
         shape = len(times), stream.codec_context.height, stream.codec_context.width, 3
         limits.EPISODE_BYTES.check(int(np.prod(shape)))

@@ -135,10 +135,24 @@ class Delimited:
                 f"any cell that holds {head.delimiter!r}."
             ) from None
         table = pa.Table.from_batches(batches, reader.schema)
+        self._refuse_open_quotes(above + len(table) + len(skipped))
         rows = np.arange(len(table) + len(skipped), dtype=np.int32) + head.header + 2
         columns = {name: table[place] for name, place in places.items()}
         columns |= {name: numbers.whole_as_integers(columns[name]) for name in numeric}
         return Cells.of(self.name, columns, np.delete(rows, np.array(skipped, int) - above - 1))
+
+    def _refuse_open_quotes(self, rows: int) -> None:
+        """A quote that is never closed takes all later rows into its cell, without an error."""
+        counts = Counter[bytes]()
+        with pa.input_stream(self.name) as stream:
+            while block := stream.read(1 << 22):
+                codes = np.frombuffer(block, np.uint8)
+                counts.update({x: np.count_nonzero(codes == ord(x)) for x in (b'"', b"\n", b"\r")})
+        if counts[b'"'] % 2 and (lines := max(counts[b"\n"], counts[b"\r"])) > rows:
+            raise InputError(
+                f"a cell's quote is never closed, so that {lines:,} lines make {rows:,} rows. "
+                "Close it or remove it."
+            )
 
 
 def _first_lines(path: str) -> str:

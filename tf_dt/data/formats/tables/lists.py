@@ -11,7 +11,7 @@ from tf_dt.data import limits
 from tf_dt.data.formats.tables.cells import Cells, is_list, is_number, missing, to_numpy
 from tf_dt.data.formats.tables.numbers import whole_as_integers
 
-_OPENING = r"^(\[|(array|tensor)\(\[|\([^()]*,\s[^()]*\)$|\([^()]*,\)$)"
+_OPENING, _TUPLE = r"^(\[|(array|tensor)\(\[)", r"(?s)^\(.*,.*\)$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)$"
 _TO_BRACKETS = (
     (r"(?:np|numpy)\.\w+\(([^()]*)\)", r"\1"),
@@ -24,10 +24,16 @@ _TO_BRACKETS = (
 )
 
 
-def are_written_lists(column: pa.ChunkedArray) -> bool:
-    """Lists of words are labels like any other text."""
+def are_written_lists(column: pa.ChunkedArray, may_be_tuples: bool) -> bool:
+    """Lists of words are labels like any other text, and `(2,5)` among numbers is negative."""
     first = (column.drop_null() if column.null_count else column)[:1]
-    if not pc.match_substring_regex(first, _OPENING)[0].as_py():
+
+    def match(texts: pa.ChunkedArray, pattern: str) -> bool:
+        return bool(pc.mean(pc.match_substring_regex(texts, pattern).cast("int8")).as_py() > 0.75)
+
+    if not (
+        match(first, _OPENING) or (may_be_tuples and match(first, _TUPLE) and match(column, _TUPLE))
+    ):
         return False
     entries = pc.list_flatten(_entries(_with_brackets(first)))
     return bool(pc.all(pc.match_substring_regex(entries, rf"{_NUMBER}|^\.\.\.$")).as_py())

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from tf_dt.data.formats.tables import values
-from tf_dt.data.formats.tables.cells import Cells, distinct, is_list, is_text, missing
+from tf_dt.data.formats.tables.cells import Cells, distinct, is_list, is_text, missing, to_numpy
 from tf_dt.data.formats.tables.names import plain
 from tf_dt.data.formats.tables.roles import Roles
 from tf_dt.data.formats.tables.values import Values
+from tf_dt.data.limits import DISCRETE_ACTIONS
 from tf_dt.errors import InputError
 
 
 def legal_actions(
     cells: Cells, roles: Roles, action: Mapping[str, Values], needed: np.ndarray
 ) -> np.ndarray:
-    """`[rows, actions]`, from a list of flags, a column for each action, or a list of labels."""
+    """`[rows, actions]`, from a column for each action, or a list of flags or of actions."""
     names, (first, *_) = roles["action_mask"], action.values()
     labels = [str(x) for x in first.labels] if len(action) == 1 else []
     column = cells.columns[names[0]]
@@ -28,11 +30,32 @@ def legal_actions(
     elif all(re.search(r"\d+$", plain(name)) for name in names):
         names = tuple(sorted(names, key=lambda name: int(re.findall(r"\d+", name)[-1])))
     if len(names) == 1 and is_list(column.type):
+        is_choice = len(action) == 1 and first.array.dtype.kind in "iu" and first.array.ndim == 1
+        if is_choice and (listed := _listed_numbers(column, first.array, needed)) is not None:
+            return listed
         mask = values.numbers(cells, names[0], needed)
         wrong = ~np.isin(mask, (0, 1)).reshape(len(mask), -1).all(axis=1)
         cells.refuse(names[0], wrong, "{} should have a 1 or a 0 for each action.")
         return mask.astype(np.float32)
     return np.stack([values.flags(cells, x, needed) for x in names], axis=1).astype(np.float32)
+
+
+def _listed_numbers(column: Any, taken: np.ndarray, needed: np.ndarray) -> np.ndarray | None:
+    """The mask if the lists hold actions, as `[0, 2]` does. None if they hold flags."""
+    entries, rows = to_numpy(pc.list_flatten(column)), to_numpy(pc.list_parent_indices(column))
+    if entries.dtype.kind not in "iu" or not 0 <= entries.min() <= entries.max() < DISCRETE_ACTIONS:
+        return None
+    mask = np.zeros((len(taken), entries.max() + 1), np.float32)
+    mask[rows, entries] = 1
+    repeats = mask.sum() < len(entries)
+    if repeats or not 0 <= taken.min() <= taken.max() <= entries.max():
+        return None
+    if not mask[needed, taken[needed]].all():
+        return None
+    # Rows of [0, 1] and [1, 0] are flags, unless an action that they would forbid was taken.
+    if len(entries) == 2 * needed.sum() == 2 * len(taken) and entries.max() == 1:
+        return None if entries.reshape(-1, 2)[np.arange(len(taken)), taken].all() else mask
+    return mask
 
 
 def _column_of(label: str, names: Sequence[str], labels: Sequence[str]) -> str:

@@ -17,7 +17,14 @@ def plain(name: str) -> str:
 STEMS = {
     "observation": ("observations", "observation", "obs", "states", "state"),
     "action": ("actions", "action", "acts", "act"),
-    "action_mask": ("action_masks", "action_mask", "legal_actions", "valid_actions"),
+    "action_mask": (
+        "action_masks",
+        "action_mask",
+        "legal_actions",
+        "valid_actions",
+        "obs_action_mask",
+        "observation_action_mask",
+    ),
 }
 """Such a column holds the whole of its role, or a part of it if a number or a name follows."""
 
@@ -37,9 +44,11 @@ _ALL_OF = {
     "lane": (*end_marks.HINTS["environment"], "agent_id", "agent_index"),
 }
 USUAL = {role: tuple(dict.fromkeys(map(plain, x))) for role, x in (FIRST_OF | _ALL_OF).items()}
-_OF_SOMETHING_ELSE = re.compile(
-    r"(^|_)(next|prev|probs?|probability|propensity|logp|log_?probs?|logits|dist|masks?|values?)(_|$)"
-)
+_OF_SOMETHING_ELSE = {
+    "observation": "next|action_masks?",
+    "action": "next|prev|probs?|probability|propensity|logp|log_?probs?|logits|dist|masks?|values?",
+    "action_mask": "next",
+}
 
 
 def match(wanted: str, names: Sequence[str]) -> dict[str, str]:
@@ -72,6 +81,7 @@ def by_stem(names: Sequence[str], role: str) -> list[str]:
             return whole
         pattern = re.compile(rf"{stem}(?:_(.+)|(\d+))")
         rests = {x: found[1] or found[2] for x in names if (found := pattern.fullmatch(plain(x)))}
-        if parts := [name for name, rest in rests.items() if not _OF_SOMETHING_ELSE.search(rest)]:
+        other = re.compile(rf"(^|_)({_OF_SOMETHING_ELSE[role]})(_|$)")
+        if parts := [name for name, rest in rests.items() if not other.search(rest)]:
             return sorted(parts, key=lambda x: int(rests[x]) if rests[x].isdecimal() else -1)
     return []

@@ -28,10 +28,10 @@ _GRAMMARS = {
     mark: re.compile(rf"(\d*|[1-9]\d{{0,2}}([{groups} ']\d{{3}})+)([{mark}]\d*)?")
     for mark, groups in (".,", ",.")
 }
-_PLAIN = {
-    None: r"^[-+]?\d+$",
-    **{mark: rf"^[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?$" for mark in ".,"},
+_PLAIN: dict[str | None, str] = {
+    mark: rf"^[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?$" for mark in ".,"
 }
+_PLAIN[None] = r"^[-+]?\d+$"
 
 
 class Reading(NamedTuple):

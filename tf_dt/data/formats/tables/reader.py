@@ -123,7 +123,7 @@ def _load(
         ids = whole.file_of(np.arange(len(whole))) << 32 | cells.to_numpy(whole.columns[_ROW])
         whole.columns[_ROW] = pa.chunked_array([ids])
         found = replace(found, columns=found.columns | {"episode": (_ROW,)})
-    steps = make_steps(whole, found, following, extras, named)
+    steps = make_steps(whole, found, following, extras, named, request.declared)
     return steps, notes
 
 

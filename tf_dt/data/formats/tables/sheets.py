@@ -102,7 +102,7 @@ class Frame:
             table = pa.table(frame)
             frame = dict(zip(table.column_names, table.columns, strict=True))
         self._columns: dict[str, pa.ChunkedArray] = {}
-        self.names = []
+        self.names = list[str]()
         for name, values in frame.items():
             leaves = _leaves(str(name), to_arrow(values))
             self._columns |= leaves

@@ -1,12 +1,13 @@
 """From a table's cells to its episodes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tf_dt.data import limits
 from tf_dt.data.formats import flat
 from tf_dt.data.formats.columns import Converted, Table
 from tf_dt.data.formats.tables import values
@@ -16,6 +17,7 @@ from tf_dt.data.formats.tables.masks import legal_actions
 from tf_dt.data.formats.tables.roles import Columns, Roles
 from tf_dt.data.formats.tables.values import Values
 from tf_dt.data.source import Block, Finding, Item
+from tf_dt.errors import InputError
 from tf_dt.ops.canonical import canonical
 from tf_dt.spaces import Part
 from tf_dt.specs import ACTION_MASK, ActionSpec, Task, map_observation, observation_items
@@ -71,6 +73,7 @@ def make_steps(
     following: Mapping[str, str],
     extras: Mapping[str, str],
     named: Columns,
+    declared: Collection[str],
 ) -> Steps:
     """It takes each observed column out of `cells` once it has its array, to spare memory.
 
@@ -78,6 +81,7 @@ def make_steps(
         following: The column of the next observation for each of the observation's, if any.
         extras: The column of each further field.
         named: The roles, for the task to keep.
+        declared: The keys of `spaces`.
     """
     findings = list[Finding]()
     arrangement = arrange(cells, roles, findings)
@@ -86,7 +90,8 @@ def make_steps(
     further = {key: values.numbers(cells, name, is_step) for key, name in extras.items()}
     rewards = [_per_step(cells, name, is_step) for name in roles["reward"]]
     action = _parts(roles, "action", lambda x: values.values(cells, x, is_step, findings))
-    actions, space = _action(action, is_step, findings)
+    actions, space = _action(action, is_step)
+    findings += _many_choices(action, declared)
     beside = {}
     if roles["action_mask"]:
         beside[ACTION_MASK] = legal_actions(cells, roles, action, is_step)
@@ -174,9 +179,20 @@ def _quantities(key: str, part: Values) -> np.ndarray:
     return array.astype(np.float32 if exact else np.float64)
 
 
-def _action(
-    parts: Mapping[str, Values], is_step: np.ndarray, findings: list[Finding]
-) -> tuple[Any, ActionSpec | None]:
+def _many_choices(parts: Mapping[str, Values], declared: Collection[str]) -> Iterator[Finding]:
+    """Whole numbers with a wide range are more often an amount than a choice."""
+    for key, (array, labels) in parts.items():
+        name = f"action/{key}".rstrip("/")
+        if labels or array.dtype.kind == "f" or {key, name, "action"}.intersection(declared):
+            continue
+        count = int(array.max()) - min(0, int(array.min())) + 1
+        reason = f"choices in {name} (if it is an amount, pass `--space {name}=continuous`)"
+        if count > limits.DISCRETE_ACTIONS:
+            raise InputError(f"has {count:,} {reason}, and the limit is 65,536.")
+        yield Finding(reason, count * (count > _MANY_CHOICES), dropped=False)
+
+
+def _action(parts: Mapping[str, Values], is_step: np.ndarray) -> tuple[Any, ActionSpec | None]:
     declared, arrays = [], {}
     for key, (array, labels) in parts.items():
         arrays[key], shape = array, array.shape[1:] * (bool(key) or array.size > len(array))
@@ -190,12 +206,6 @@ def _action(
                 Part.choice(key, start=(start := min(0, int(taken.min()))), shape=shape)
             )
             arrays[key] = array.astype(np.int64) - start
-            if (count := int(taken.max()) - start + 1) > _MANY_CHOICES:
-                option = f"--space {'/'.join(filter(None, ['action', key]))}=continuous"
-                reason = (
-                    f"choices in the action {key}".strip() + f" (for an amount, pass `{option}`)"
-                )
-                findings.append(Finding(reason, count, dropped=False))
     (first, *others) = declared
     is_plain = not (others or first.path or first.labels or first.starts[0])
     return _whole(arrays), None if is_plain else ActionSpec.of(*declared)

@@ -38,6 +38,9 @@ def tidy(cells: Cells, roles: Mapping[str, str], mark: str | None) -> tuple[Cell
     cells = replace(cells, columns=columns)
     if all(column.null_count for column in columns.values()):
         cells = cells.where(~np.all([missing(column) for column in columns.values()], axis=0))
+    if all(is_text(column.type) for column in columns.values()):  # Files that were concatenated.
+        headers = [to_numpy(pc.equal(x, name), False) for name, x in cells.columns.items()]
+        cells = cells.where(~np.all(headers, axis=0))
     if totals := _ends_in_totals(cells):
         cells = cells.where(np.arange(len(cells)) < len(cells) - 1)
     typed = {name: _typed(cells, name, roles[name], mark) for name in columns}
@@ -62,7 +65,7 @@ def _typed(cells: Cells, name: str, role: str, mark: str | None) -> pa.ChunkedAr
         cells = replace(cells, columns={name: column})
     if not is_text(column.type) or role in KEPT_AS_TEXT:
         return column
-    if lists.are_written_lists(column):
+    if lists.are_written_lists(column, may_be_tuples=role != "reward"):
         return lists.parse(cells, name)
     return numbers.from_text(cells, name, role, mark)
 
