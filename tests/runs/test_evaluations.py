@@ -1,9 +1,11 @@
+import dataclasses
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.scores import scores_of
-from tf_dt import InputError
+from tf_dt import InputError, cli
 from tf_dt.runs.curves import read_curves
 from tf_dt.runs.evaluations import read_evaluations, store_evaluation
 from tf_dt.runs.folder import Run
@@ -61,3 +63,49 @@ def test_a_full_disk_loses_no_earlier_scores(stored_run, full_disk):
     with pytest.raises(InputError, match="Make room"), full_disk(100):
         Run.at(run).keep(LARGE)
     assert stored_means(run) == [12]
+
+
+def evaluated(*arguments):
+    arguments = ["evaluate", *map(str, arguments), "--episodes", "2", "--json"]
+    return json.loads(CliRunner().invoke(cli.app, arguments, catch_exceptions=False).stdout)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A policy is its name and settings, and each of its episodes earns its target, or 7."""
+
+    def evaluate(policy, target_return, episodes, **_):
+        if target_return and "bc" in policy[0].rpartition("/")[2]:
+            raise InputError("It takes no target.")
+        scores = scores_of(episodes, int(target_return or 7))
+        return dataclasses.replace(scores, policy=scores.policy | {"inference": policy[1]})
+
+    monkeypatch.setattr("tf_dt.policies.stored.load_policy", lambda name, **x: (name, x))
+    monkeypatch.setattr("tf_dt.runs.scoring.evaluate", evaluate)
+
+
+def test_a_folder_a_checkpoint_and_a_sweep_are_kept_and_none_stands_for_the_run(
+    stored_run, tmp_path, stand_in
+):
+    before = ((run := stored_run("study/dt")) / "scores.json").read_text()
+    (only,) = evaluated(f"{tmp_path}/study@last", "--set", "model.inference.kappa=0")
+    assert only["name"] == f"{run}@last" and only["policy"]["inference"] == {"kappa": 0}
+    assert evaluated(f"{run}@3")["policy"]["step"] == 3
+    stored_run("study/bc")
+    with pytest.raises(InputError, match="bc: It takes no target"):
+        evaluated("--target-return", -20, 30, tmp_path / "study")
+    assert stored_means(run) == [12, 7, 7, -20, 30]
+    assert [x.variant for x in read_evaluations(str(run))][1:4] == [
+        {"kappa": 0, "checkpoint": 6},
+        {"checkpoint": 3},
+        {"target_return": -20},
+    ]
+    assert (run / "scores.json").read_text() == before
+
+
+@pytest.mark.slow
+def test_a_real_checkpoint_is_evaluated_under_other_inference_settings(stored_run):
+    run = stored_run()
+    found = evaluated(run, f"{run}@3", "--set", "action_temperature=1000", "--max-steps", 30)
+    assert [x["policy"]["inference"]["action_temperature"] for x in found] == [1000, 1000]
+    assert len(read_evaluations(str(run))) == 3

@@ -1,6 +1,7 @@
 """How the command line's arguments are read. Each takes effect or is refused."""
 
 import csv
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ from tf_dt.errors import InputError
 from tf_dt.runtime.user_modules import import_modules
 
 TAKE_MANY = ("--data", "--online")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 class Command(TyperCommand):
@@ -32,6 +34,7 @@ class Command(TyperCommand):
         for argument in args:
             option = spread[-2] if len(spread) > 1 else None
             continues = option in TAKE_MANY and not argument.startswith("-")
+            continues |= option == "--target-return" and bool(_NUMBER.fullmatch(argument))
             spread += [spread[-2], argument] if continues else [argument]
         *_, given = self.make_parser(ctx).parse_args(list(spread))
         for each in given:

@@ -22,6 +22,8 @@ from tf_dt.specs import State
 if TYPE_CHECKING:
     from tf_dt.policies.policy import Policy
 
+STEPS_BETWEEN_COUNTS = 16
+
 
 class EpisodeSettings(RolloutSettings, frozen=True):
     """The arguments that `evaluate` and `record` share."""
@@ -115,7 +117,9 @@ def _names(
 def _score(policy: "Policy", copies: Environments, seeds: range, settings: State) -> GameScore:
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
     with progress(copies.task.name, "episode", total=len(seeds), leave=False) as bar:
-        for step in rollout(policy, copies, seeds, settings):
+        for number, step in enumerate(rollout(policy, copies, seeds, settings)):
+            if number % STEPS_BETWEEN_COUNTS == 0:  # Long episodes all end at once.
+                bar.set_postfix_str(f"{lengths.sum():,} steps", refresh=False)
             running = step.episode >= 0
             returns[step.episode[running]] += step.reward[running]
             lengths[step.episode[running]] += 1

@@ -56,6 +56,11 @@ class Scores:
     games: dict[str, GameScore]
     policy: dict[str, Any]
 
+    @property
+    def variant(self) -> dict[str, Any]:
+        """What sets it apart from its run's own policy: a checkpoint, a swept target, settings."""
+        return self.policy.get("variant", {})
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         games = {
@@ -83,18 +88,17 @@ class Scores:
         }
 
     def __str__(self) -> str:
-        return "\n".join([*self._table(), "", *self._aggregates(), *self._conditions()])
+        return "\n".join(
+            [*self._table(), "", *self._aggregates(), *self._targets(), *self.protocols()]
+        )
 
     def _table(self) -> Iterator[str]:
-        rows = [("Environment", "Raw score", "95% interval", "Normalised", "Episodes")]
-        for name, game in self.summary["games"].items():
-            style = score_format(game["mean"], game["interval"])
-            normalised = "-" if game["normalised"] is None else _percent(game["normalised"])
-            raw = format(game["mean"], style), _span(game["interval"], style)
-            rows.append((name, *raw, normalised, f"{len(game['returns']):,}"))
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        for name, *cells in rows:
-            yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+        rows: list[tuple[str, ...]] = [
+            ("Environment", "Raw score", "95% interval", "Normalised", "Episodes")
+        ]
+        return aligned(
+            rows + [(x, *score_cells(game)) for x, game in self.summary["games"].items()]
+        )
 
     def _aggregates(self) -> Iterator[str]:
         for scale, aggregate in self.summary["aggregates"].items():
@@ -108,16 +112,37 @@ class Scores:
                 yield f"Over {count} games: IQM {iqm}, median {median}"
             yield f"Normalised: {SCALES[scale]}"
 
-    def _conditions(self) -> Iterator[str]:
+    def _targets(self) -> Iterator[str]:
         units = "clipped" if self.policy["clips_rewards"] else "raw"
         for name, game in self.games.items():
             if game.target_return is not None:
                 yield f"Target return for {name}: {game.target_return:,.6g}, in {units} rewards"
+
+    def protocols(self) -> Iterator[str]:
         jpeg = ", frames through JPEG" * self.policy["jpeg"]
         yield from dict.fromkeys(
             f"Protocol: {game.protocol}{jpeg}, seeds {game.seeds[0]} to {game.seeds[-1]}"
             for game in self.games.values()
         )
+
+
+def score_cells(game: dict[str, Any]) -> tuple[str, ...]:
+    """From a game's summary: its raw score, interval, normalised score and episodes."""
+    style = score_format(game["mean"], game["interval"])
+    normalised = "-" if game["normalised"] is None else _percent(game["normalised"])
+    raw = format(game["mean"], style), _span(game["interval"], style)
+    return *raw, normalised, f"{len(game['returns']):,}"
+
+
+def aligned(rows: Sequence[Sequence[str]], names: int = 1) -> Iterator[str]:
+    """The lines of a table, whose first `names` columns are aligned left and the rest right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        left, right = (
+            map(str.ljust, row[:names], widths),
+            map(str.rjust, row[names:], widths[names:]),
+        )
+        yield "   ".join([*left, *right])
 
 
 def score_format(mean: float, interval: Sequence[float] | None = None) -> str:

@@ -34,6 +34,12 @@ class StoredPolicy:
     run: str | None = None
     checkpoint: str | None = None
 
+    def is_named_by(self, name: str) -> bool:
+        """Whether `name` means this one itself, and not a folder in which it was found."""
+        return self.run in (None, checkpoint_file.split_name(storage.location(name))[0]) or (
+            self.name == storage.location(name)
+        )
+
     def model(self) -> WindowModel:
         return load_model(self.name)
 

@@ -6,6 +6,7 @@ import json
 import math
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import pydantic
 
@@ -21,9 +22,15 @@ def read_evaluations(run: str) -> list[Scores]:
     return [_parse(path, text) for path, text in _texts(run).items()]
 
 
-def main_evaluation(evaluations: Sequence[Scores]) -> Scores:
-    """The latest, unless it is smaller than the main one before it, as a smoke test is."""
-    return functools.reduce(lambda old, new: old if _is_smaller(new, old) else new, evaluations)
+def main_evaluation(evaluations: Sequence[Scores], variant: Any = None) -> Scores | None:
+    """The latest of that variant, unless it is smaller than the main one before it.
+
+    So neither a smoke test, nor a checkpoint's scores or a sweep, stand for the run.
+    """
+    alike = [scores for scores in evaluations if scores.variant == (variant or {})]
+    if not alike:
+        return None
+    return functools.reduce(lambda old, new: old if _is_smaller(new, old) else new, alike)
 
 
 def store_evaluation(run: str, scores: Scores) -> tuple[str, bool]:
@@ -36,7 +43,8 @@ def store_evaluation(run: str, scores: Scores) -> tuple[str, bool]:
         if f"{run}/{MAIN}" in texts:
             _store(run, "0", texts[f"{run}/{MAIN}"])
             continue
-        main = main_evaluation(list(parsed.values()))
+        if (main := main_evaluation(list(parsed.values()))) is None:
+            return name, False
         chosen = next(path for path, each in parsed.items() if each is main)
         storage.write_text(f"{run}/{MAIN}", texts[chosen].decode())
         if _texts(run) == texts:

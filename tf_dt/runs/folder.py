@@ -173,11 +173,8 @@ class Run:
             log.warning("%s is read-only, so these scores are not stored.", self.folder)
             return
         name, is_main = evaluations.store_evaluation(self.folder, scores)
-        log.info(
-            "Stored as %s, %s.",
-            self / name,
-            "and as scores.json" if is_main else "while scores.json keeps a larger evaluation",
-        )
+        main = "and as scores.json" if is_main else "while scores.json keeps a larger evaluation"
+        log.info("Stored as %s%s.", self / name, "" if scores.variant else f", {main}")
         if storage.exists(self / "config.json"):
             training = self.read_config()["training"]
             # A second value at the last step would hide the first, so it gets a curve of its own.
@@ -185,7 +182,8 @@ class Run:
             board = self / (f"tensorboard/{name.removesuffix('.json')}" if apart else "tensorboard")
             with noticing_full_disk(board):
                 writer = tf.summary.create_file_writer(board)
-                with contextlib.closing(writer), writer.as_default(training["steps"]):
+                step = scores.policy.get("step", training["steps"])
+                with contextlib.closing(writer), writer.as_default(step):
                     write_scores(scores)
 
     def _results(self) -> list[str]:

@@ -49,7 +49,8 @@ class Record:
         games = {}
         for name in dict.fromkeys(name for scores in self.evaluations for name in scores.games):
             main = main_evaluation([scores for scores in self.evaluations if name in scores.games])
-            games[without_folders(name)] = main.summary["games"][name]
+            if main:
+                games[without_folders(name)] = main.summary["games"][name]
         return games
 
     def gif(self) -> bytes | None:
