@@ -52,6 +52,7 @@ _MODULES = {
     "LogScores": "training.summaries",
     "preset_config": "runs.plan",
     "train": "runs.train",
+    "study": "runs.studies.study",
     "report": "runs.reports.page",
 }
 __all__ = sorted([*_MODULES, "layers"])

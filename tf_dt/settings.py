@@ -57,6 +57,16 @@ def dotted(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a.b": 3}` as `{"a": {"b": 3}}`."""
+    layers = []
+    for key, value in flat.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        layers.append(value)
+    return merge(*layers)
+
+
 def read_toml(path: str | PathLike[str]) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).expanduser().read_bytes().decode("utf-8-sig"))
@@ -87,6 +97,4 @@ def parse_assignment(assignment: str) -> dict[str, Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()
-    for part in reversed(key.strip().split(".")):
-        value = {part: value}
-    return value
+    return nested({key.strip(): value})

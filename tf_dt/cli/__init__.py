@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli import data, evaluate, export, presets, quickstart, report, services, train
+from tf_dt.cli import data, evaluate, export, presets, quickstart, report, services, study, train
 from tf_dt.cli.arguments import Command, import_own
 from tf_dt.errors import InputError
 from tf_dt.runtime.allocator import keep_freed_memory
@@ -23,6 +23,7 @@ COMMANDS = (
     data.convert,
     presets.presets,
     train.train,
+    study.study,
     evaluate.evaluate,
     report.report,
     export.export,

@@ -106,3 +106,20 @@ def columns_from(assignments: list[str] | None) -> dict[str, list[str]] | None:
         listed = next(csv.reader([names], skipinitialspace=True))
         columns.setdefault(role.strip(), []).extend(filter(None, map(str.strip, listed)))
     return columns or None
+
+
+def grid_from(assignments: list[str] | None) -> dict[str, list[Any]]:
+    """The values of each `--grid KEY=A,B`. As for `--set`, they are TOML or else plain text."""
+    from tf_dt.settings import parse_assignment
+
+    grid = {}
+    for assignment in assignments or []:
+        key, equals, text = map(str.strip, assignment.partition("="))
+        if not (equals and text):
+            raise InputError(f"Expected key=a,b after --grid, got '{assignment}'.")
+        if key in grid:
+            raise InputError(f"{key} is in the grid twice. Give all its values at once.")
+        grid[key] = parse_assignment(f"values=[{text}]")["values"]
+        if isinstance(grid[key], str):
+            grid[key] = [parse_assignment(f"value={x}")["value"] for x in text.split(",")]
+    return grid

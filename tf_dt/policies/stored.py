@@ -14,7 +14,7 @@ from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import Policy
 from tf_dt.runtime import storage
 
-DEEPEST = 3
+DEEPEST = 4
 """How many levels below a folder its runs are looked for."""
 
 log = logging.getLogger(__name__)

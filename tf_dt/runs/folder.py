@@ -30,6 +30,7 @@ from tf_dt.runs.config import RunConfig, migrate
 from tf_dt.runs.curves import drop_events_after
 from tf_dt.runs.differences import differences
 from tf_dt.runs.lock import locked
+from tf_dt.runs.monitoring import EvaluationSettings
 from tf_dt.runtime import storage
 from tf_dt.runtime.scratch import noticing_full_disk
 from tf_dt.training.summaries import write_scores
@@ -95,7 +96,7 @@ class Run:
 
     def refuse_changes(self, config: RunConfig, episodes: Episodes) -> bool:
         """Whether an earlier attempt had other settings or data. One with checkpoints may not."""
-        changes = self._changes(_as_stored(config, episodes), episodes)
+        changes = self.changes(config, episodes)
         if changes and list_checkpoints(self / "checkpoints"):
             raise InputError(
                 f"{self.folder} is an unfinished run with other settings: "
@@ -165,6 +166,11 @@ class Run:
         self.keep(scores)
         return scores
 
+    def evaluation_options(self) -> dict[str, Any]:
+        """The arguments of `evaluate` for the scores after training, if the run asks for any."""
+        table = self.read_config().get("evaluation")
+        return EvaluationSettings.parse(table).options if table else {}
+
     def keep(self, scores: Scores) -> None:
         """Stores and logs an evaluation, if this is a run that can be written to."""
         if not any(storage.exists(self / name) for name in ("config.json", MODEL)):
@@ -195,10 +201,11 @@ class Run:
             storage.move(self / name, f"{folder}/{name}")
         log.info("Moved an earlier attempt's %s to %s.", ", ".join(names), folder)
 
-    def _changes(self, wanted: dict[str, Any], episodes: Episodes) -> list[str]:
+    def changes(self, config: RunConfig, episodes: Episodes) -> list[str]:
+        """How these differ from what the run began with, in all that affects its results."""
         if not storage.exists(self / "config.json"):
             return []
-        stored = self.read_config()
+        stored, wanted = self.read_config(), _as_stored(config, episodes)
         if wanted["data_fingerprint"] and self.began_with(episodes):
             wanted = wanted | {"data_fingerprint": stored["data_fingerprint"]}
         return [

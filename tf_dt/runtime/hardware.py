@@ -56,9 +56,13 @@ def has_accelerator() -> bool:
     return on_tpu_strategy() or any(d.device_type != "CPU" for d in tf.config.get_visible_devices())
 
 
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def refuse_beyond_memory(needed: int, what: str, advice: str) -> None:
     """Linux grants such memory, and kills the process without a word once it is used."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = physical_memory()
     if needed > memory and not has_accelerator():
         raise InputError(
             f"{what} would take at least {needed / 1e9:,.0f} GB, but this machine has "
