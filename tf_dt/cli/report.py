@@ -9,13 +9,17 @@ from tf_dt.cli.options import Out
 
 
 def report(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Finished or not.")],
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="Runs, finished or not, or folders of them."),
+    ],
     out: Out = "report",
-    gifs: Annotated[bool, typer.Option(help="Show rollouts of models that read frames.")] = True,
+    gifs: Annotated[bool, typer.Option(help="Show a rollout of each method.")] = True,
 ) -> None:
-    """Compare runs on one HTML page, and write their scores and curves as CSV.
+    """Compare runs over their seeds on one HTML page, and write its numbers as CSV.
 
     Example:
       tf-dt report runs/hopper runs/hopper_bc --out report
+      tf-dt report runs/study --out study_report --no-gifs
     """
     print(f"Wrote {tf_dt.report(runs, out, gifs)}")

@@ -109,6 +109,24 @@ class GymEnvironments(Environments):
         self._adds_mask |= self.observation_for(data) != self.observation
         super().serve(data)
 
+    @property
+    def frames_a_second(self) -> float | None:
+        """None if the environment cannot draw itself as an array."""
+        metadata = self._copies[0].metadata
+        draws = "rgb_array" in metadata.get("render_modes", ())
+        return (metadata.get("render_fps") or 20) if draws else None
+
+    def render(self) -> np.ndarray:
+        """The first copy's picture."""
+        if (first := self._copies[0]).render_mode != "rgb_array":
+            raise InputError(f"Make {self.task.name} with render_mode='rgb_array' to film it.")
+        try:
+            return np.asarray(first.render(), np.uint8)
+        except Exception as error:  # A missing package or display fails in the renderer's own way.
+            advice = " Without a display, set MUJOCO_GL=egl or osmesa."
+            cause = str(error).strip().partition("\n")[0] + advice * ("mujoco" in self.description)
+            raise InputError(f"{self.task.name} cannot render: {cause}") from error
+
     def close(self) -> None:
         for copy in self._copies if self._owned else ():
             copy.close()

@@ -41,12 +41,16 @@ class GameScore:
         return float(np.mean(self.returns))
 
     @property
+    def reference(self) -> tuple[float, float] | None:
+        published = published_reference(self.scale or "", self.task)
+        return self.reference_scores or (published.scores if published else None)
+
+    @property
     def normalised(self) -> np.ndarray | None:
         """Each return, with random play at 0 and the reference at 1."""
-        published = published_reference(self.scale or "", self.task)
-        if not (scores := self.reference_scores or (published and published.scores)):
+        if not (ends := self.reference):
             return None
-        return (np.array(self.returns) - scores[0]) / (scores[1] - scores[0])
+        return (np.array(self.returns) - ends[0]) / (ends[1] - ends[0])
 
 
 @dataclass(frozen=True)

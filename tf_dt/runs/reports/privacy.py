@@ -40,6 +40,11 @@ def run_names(paths: Sequence[PurePath]) -> list[str]:
     for path in paths:
         parents = {other.parent.name for other in paths if other.name == path.name}
         names.append(f"{path.parent.name}/{path.name}" if len(parents) > 1 else path.name)
+    return numbered(names)
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Names that repeat get a number."""
     return [
         name if names.count(name) == 1 else f"{name} ({names[: place + 1].count(name)})"
         for place, name in enumerate(names)

@@ -12,9 +12,11 @@ from tf_dt.errors import InputError
 from tf_dt.evaluation.scores import Scores
 from tf_dt.evaluation.video import save_gif
 from tf_dt.policies.export import load_policy
+from tf_dt.policies.stored import find_runs
 from tf_dt.runs.curves import Curve, read_curves
-from tf_dt.runs.evaluations import main_evaluation, read_evaluations
+from tf_dt.runs.evaluations import read_evaluations
 from tf_dt.runs.folder import Run
+from tf_dt.runs.logged_returns import LoggedReturns, read_logged_returns
 from tf_dt.runs.reports.privacy import run_names, without_folders
 from tf_dt.runtime import storage
 from tf_dt.settings import dotted
@@ -30,6 +32,7 @@ class Record:
         settings: By dotted key, with whole paths. A page shows them through `shown_setting`.
         curves: TensorBoard's scalars, by tag.
         evaluations: Oldest first.
+        logged: The returns of its data, if the run has them.
     """
 
     name: str
@@ -37,38 +40,36 @@ class Record:
     settings: dict[str, Any]
     curves: dict[str, Curve]
     evaluations: list[Scores]
+    logged: LoggedReturns | None
+
+    @property
+    def seed(self) -> int:
+        return self.settings["seed"]
+
+    @property
+    def fingerprint(self) -> str:
+        return self.settings["data_fingerprint"]
 
     @property
     def steps_taken(self) -> int:
         logged = max(self.curves.get("train/loss", [0]))
         return self.settings["training.steps"] if self.run.is_finished else logged
 
-    @property
-    def main_scores(self) -> dict[str, dict[str, Any]]:
-        """For each environment, its summary in the main one of the evaluations that have it."""
-        games = {}
-        for name in dict.fromkeys(name for scores in self.evaluations for name in scores.games):
-            main = main_evaluation([scores for scores in self.evaluations if name in scores.games])
-            if main:
-                games[without_folders(name)] = main.summary["games"][name]
-        return games
-
     def gif(self) -> bytes | None:
-        """A rollout, if the model reads frames and its data names an environment."""
-        if not self.run.is_finished:
-            return None
-        model = self.run.load_model()
-        if not (model.reads_images and any(t.environment for t in model.data.tasks)):
+        """A rollout, if the policy has an environment."""
+        policy = load_policy(self.run.folder)
+        if not policy.card.data.has_environment:
             return None
         with tempfile.TemporaryDirectory() as folder:
-            save_gif(load_policy(self.run.folder), f"{folder}/play.gif", max_steps=GIF_STEPS)
+            save_gif(policy, f"{folder}/play.gif", max_steps=GIF_STEPS)
             return Path(folder, "play.gif").read_bytes()
 
 
 def read_records(paths: Sequence[str | PathLike[str]]) -> list[Record]:
     if not paths:
         raise InputError("Name at least one run.")
-    runs = {Path(os.path.abspath(run.folder)): run for run in map(Run.at, paths)}  # noqa: PTH100
+    found = [run for path in map(storage.location, paths) for run in find_runs(path) or [path]]
+    runs = {Path(os.path.abspath(run)): Run.at(run) for run in found}  # noqa: PTH100
     return list(map(_read, run_names(list(runs)), runs.values()))
 
 
@@ -78,4 +79,6 @@ def _read(name: str, run: Run) -> Record:
     settings = dotted(run.read_config())
     del settings["format_version"]
     curves = {without_folders(tag): x for tag, x in read_curves(run / "tensorboard").items()}
-    return Record(name, run, settings, curves, read_evaluations(run.folder))
+    return Record(
+        name, run, settings, curves, read_evaluations(run.folder), read_logged_returns(run.folder)
+    )
