@@ -1,48 +1,25 @@
-import csv
-import json
+import re
 import shutil
-from html.parser import HTMLParser
 from pathlib import PurePath
 
 import pytest
 import tensorflow as tf
 
 import tf_dt
+from tests.runs.reading import Page, edit_config, rows
 from tests.scores import scores_of
 from tf_dt.runs.folder import Run
 from tf_dt.runs.reports import figures, records
+from tf_dt.runs.reports.comparisons import results_of
+from tf_dt.runs.reports.groups import group_runs
 from tf_dt.runs.reports.privacy import run_names, shown_setting
-from tf_dt.settings import merge
 
 AWKWARD = "=1+1 <b>$x^$ & é"
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for key, value in attributes if key in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def rows(path):
-    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
-
-
-def edit_config(run, **changes):
-    config = json.loads((run / "config.json").read_text())
-    (run / "config.json").write_text(json.dumps(merge(config, changes)))
-
-
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(figures, "learning_curves", lambda _: [])
+    monkeypatch.setattr(figures, "learning_curves", lambda *_: [])
 
 
 def test_the_page_stands_alone_and_names_stay_text(stored_run, tmp_path, monkeypatch):
@@ -72,7 +49,8 @@ def test_a_smoke_test_hides_no_larger_evaluation(stored_run, tmp_path, no_figure
     tf_dt.report(run, tmp_path / "report", gifs=False)
     found = [(x["episodes"], x["main"]) for x in rows(tmp_path / "report/scores.csv")]
     assert found == [("2", "False"), ("50", "True"), ("1", "False")]
-    assert records.read_records([run])[0].main_scores["CartPole-v1"]["mean"] == 100
+    (result,) = results_of(group_runs(records.read_records([run])))
+    assert result.means.tolist() == [100]
 
 
 def test_no_folder_or_address_is_shown(stored_run, tmp_path, no_figures):
@@ -131,9 +109,10 @@ def test_runs_of_one_name_are_told_apart_and_their_differences_shown(
     stored_run, tmp_path, no_figures
 ):
     runs = [stored_run("a/run"), stored_run("b/run")]
-    edit_config(runs[1], seed=4321)
+    edit_config(runs[1], training={"batch_size": 4321})
     text = Page(tf_dt.report(runs, tmp_path / "report", gifs=False)).text
-    assert " ".join(text.split()).count("Where they differa/runb/run seed04321") == 1
+    assert "a/run" in text and "b/run" in text
+    assert re.search(r"training.batch_size\d+4321\s", text)
 
 
 def test_bad_input_is_named_and_nothing_is_written(stored_run, tmp_path):
@@ -143,7 +122,7 @@ def test_bad_input_is_named_and_nothing_is_written(stored_run, tmp_path):
     for runs, message in [
         ([], "at least one"),
         ([tmp_path / "absent"], "does not exist"),
-        ([tmp_path], "not a run"),
+        ([newer / "tensorboard"], "not a run"),
         ([damaged], "scores.json is damaged"),
         ([newer], "Upgrade"),
     ]:
