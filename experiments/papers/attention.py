@@ -4,11 +4,12 @@ The picture has a block for each game, with a row for each layer and a column fo
 """
 
 import numpy as np
-from lab import Job, load_model, main
+from lab import Job, main
 from PIL import Image
 from showing import atari_table
 
 import tf_dt
+from tf_dt.policies.model_file import load_model
 
 
 def jobs(lab, data, method):

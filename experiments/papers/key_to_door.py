@@ -2,10 +2,11 @@
 
 import keras
 import numpy as np
-from lab import Job, load_model, main
+from lab import Job, main
 from showing import panels, save, spread, table
 
 import tf_dt
+from tf_dt.policies.model_file import load_model
 
 KEY_ROOM, DOOR_ROOM = 2, 4  # Features of an observation, after the offset to the item.
 EPISODES = 4000

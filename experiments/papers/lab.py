@@ -1,9 +1,7 @@
 """What the experiments share: their command line, and runs and scores that are made only once."""
 
 import argparse
-import functools
 import inspect
-import json
 import logging
 import re
 import shutil
@@ -12,14 +10,16 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import keras
 import numpy as np
 import recordings
 
 import tf_dt
-from tf_dt.policies.model_file import load_model
-from tf_dt.runtime import storage
-from tf_dt.settings import dotted
+from tf_dt.models.registry import config_class
+from tf_dt.runs.folder import Run
+from tf_dt.runs.scoring import kept_scores
+from tf_dt.runs.studies import grid
+from tf_dt.runs.studies.workers import run_jobs
+from tf_dt.settings import dotted, nested
 
 SCALES = Path(__file__).parent / "scales"
 
@@ -43,10 +43,10 @@ class Job:
 class Lab:
     """A scale, and the folder in which all experiments at that scale keep their data and runs."""
 
-    def __init__(self, scale, out, inputs=None):
+    def __init__(self, scale, out, inputs=None, workers=1):
         path = Path(scale) if str(scale).endswith(".toml") else SCALES / f"{scale}.toml"
         self.scale = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        self.folder, self.inputs = Path(out) / path.stem, inputs
+        self.folder, self.inputs, self.workers = Path(out) / path.stem, inputs, workers
         self.results = self.folder
         self.used = {}
 
@@ -85,46 +85,39 @@ class Lab:
     def episodes(self, data):
         return tf_dt.load_episodes(self.sources(data))
 
-    def arguments(self, job):
-        """The preset and settings for `tf_dt.train`. An online job plays its data's games."""
+    def for_training(self, job):
+        """An online job plays its data's games. A share of the data is another for each seed."""
         settings = self.settings(job)
         if "online.environments" not in settings:
             settings["data.sources"] = self.sources(job.data)
         elif not settings["online.environments"]:
             settings["online.environments"] = self.games(job.data)
-        return settings.pop("preset"), nested(settings)
+        if "data.uniform_fraction" in settings and settings["data.uniform_fraction"] < 1:
+            settings["data.seed"] = job.seed
+        if job.init:
+            settings["init"] = str(self.train(job.init))
+        return grid.Job(self.path(job).name, settings.pop("preset"), nested(settings))
 
-    def train(self, job):
-        """The job's finished run. An unfinished one resumes."""
-        run = self.path(job)
-        if not (run / "policy").exists():
-            init = {"init": str(self.train(job.init))} if job.init else {}
-            preset, settings = self.arguments(job)
-            tf_dt.train(preset, run, **settings, **init)
-            keras.backend.clear_session()
-        self.used[run] = True
-        return run
+    def train(self, *jobs):
+        """Finishes the jobs' runs, side by side, and returns the first."""
+        runs = {self.path(job): job for job in jobs}
+        waiting = [self.for_training(x) for run, x in runs.items() if not Run.at(run).is_finished]
+        for name, reason in run_jobs(waiting, self.folder / "runs", self.workers).items():
+            raise tf_dt.InputError(f"{name}: {reason}")
+        self.used |= runs
+        return next(iter(runs))
 
     def policy(self, job):
-        return _policy(self.train(job))
+        return tf_dt.load_policy(self.train(job))
 
-    def options(self, job):
-        """What `evaluate` is given for this job."""
-        data = self.scale["data"][job.data]
-        return self.scale["domains"][data["domain"]]["play"] | data.get("play", {})
-
-    def play(self, job, inference=None, **options):
-        """What `scores.json` holds for the job, under these `inference` settings and options."""
-        run, inference = self.train(job), inference or {}
-        variant = [f"{key}={x}" for key, x in (inference | options).items()]
-        stored = run / f"{slug(' '.join(['scores', *variant]))}.json"
-        if not stored.exists():
-            policy, options = _policy(run, **inference), self.options(job) | options
-            if not policy.card.reads_returns:
-                options.pop("target_return", None)
-            summary = tf_dt.evaluate(policy, **options).summary
-            storage.write_text(str(stored), json.dumps(summary, indent=2))
-        return json.loads(stored.read_text())
+    def play(self, job, inference=None, **target):
+        """The summary of the job's evaluation, under these `inference` settings or that target."""
+        run, data = self.train(job), self.scale["data"][job.data]
+        options = self.scale["domains"][data["domain"]]["play"] | data.get("play", {})
+        model = Run.at(run).read_config()["model"]
+        if not config_class(model).parse(model).reads_returns:
+            options, target = options | {"target_return": None}, {}
+        return kept_scores(str(run), (inference or {}) | target, **options).summary
 
     def score(self, job, **options):
         """The score in the job's one environment."""
@@ -133,20 +126,8 @@ class Lab:
 
     def over_seeds(self, job, **options):
         """The mean return of each training seed."""
+        self.train(*self.seeded(job))
         return np.array([self.score(each, **options)["mean"] for each in self.seeded(job)])
-
-
-@functools.lru_cache(maxsize=1)
-def _policy(run, **inference):
-    return tf_dt.make_policy(load_model(run), **inference) if inference else tf_dt.load_policy(run)
-
-
-def nested(settings):
-    tables = {}
-    for key, value in settings.items():
-        *path, last = key.split(".")
-        functools.reduce(lambda table, name: table.setdefault(name, {}), path, tables)[last] = value
-    return tables
 
 
 def slug(name):
@@ -163,6 +144,7 @@ def main(jobs, show, gifs=False):
     parser.add_argument("--scale", default="small", help="small, paper, or a file like theirs.")
     parser.add_argument("--out", default="runs/papers")
     parser.add_argument("--inputs", type=Path, help="The folder of the files that the scale names.")
+    parser.add_argument("--workers", type=int, default=1, help="Runs to train at once.")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tf_dt").setLevel(logging.INFO)
@@ -175,7 +157,8 @@ def main(jobs, show, gifs=False):
     lab.results.mkdir(parents=True, exist_ok=True)
     plan = lab.scale[script.stem]
     try:
-        show(lab, jobs(lab, **plan), **plan)
+        lab.train(*(runs := jobs(lab, **plan)).values())
+        show(lab, runs, **plan)
         shutil.rmtree(lab.results / "report", ignore_errors=True)
         print("Wrote", tf_dt.report(list(lab.used), lab.results / "report", gifs))
     except tf_dt.InputError as error:

@@ -3,8 +3,10 @@
 Each length is a run of its own, so that it ends its learning-rate schedule.
 """
 
-from lab import Job, load_model, main
+from lab import Job, main
 from showing import atari_table, panels, save
+
+from tf_dt.policies.model_file import load_model
 
 
 def jobs(lab, data, methods, shares_of_steps):

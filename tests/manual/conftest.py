@@ -30,6 +30,12 @@ def shrunk():
             small["online"] = {"warmup": 20, "copies": 1, "max_steps": 10}
         return original(merge(requested, small), *args)
 
+    def continued_plan(original, overrides):
+        return original(merge(overrides, {"training": {"steps": 4}}))
+
+    def one_run(original, *args):
+        return [original(*args)[0][:1]]
+
     def read_recipe(original, path):
         recipe = original(path)
         for entry in recipe["play"]:
@@ -47,6 +53,8 @@ def shrunk():
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config("sequential"):
         wrap("models.registry.build_model", build_model)
         wrap("runs.train.make_plan", make_plan)
+        wrap("runs.train.continued_plan", continued_plan)
+        wrap("runs.studies.study.expand", one_run)
         wrap("evaluation.collect.read_toml", read_recipe)
         wrap("evaluation.collect.record", record)
         wrap("WindowModel.fit", fit)

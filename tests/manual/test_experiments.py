@@ -80,8 +80,8 @@ def test_each_gives_its_table_and_report_and_then_repeats_nothing(
         results = tmp_path / "runs/papers/small" / name
         assert len((results / "table.csv").read_text().splitlines()) > 1
         assert (results / "report/index.html").exists()
-    for name in ("train", "evaluate"):
-        monkeypatch.setattr(tf_dt, name, lambda *_, **__: pytest.fail("Repeated"), raising=False)
+    for name in ("studies.workers.train", "scoring.evaluate"):
+        monkeypatch.setattr(f"tf_dt.runs.{name}", lambda *_, **__: pytest.fail("Repeated"))
     run(*command_of[wanted[0]])
 
 

@@ -7,8 +7,17 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import environments_from, grid_from, settings_from
-from tf_dt.cli.options import Assignments, Data, DryRun, Environments, KeepAll, KeepBest, Steps
+from tf_dt.cli.arguments import environments_from, grid_from, settings_from, spaces_from
+from tf_dt.cli.options import (
+    Assignments,
+    Data,
+    DryRun,
+    Environments,
+    KeepAll,
+    KeepBest,
+    Spaces,
+    Steps,
+)
 
 
 def study(
@@ -18,6 +27,7 @@ def study(
     out: Annotated[str, typer.Option(metavar="DIR", help="The study's folder, new or begun.")],
     data: Data = None,
     env: Environments = None,
+    spaces: Spaces = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many training seeds, from 0.")] = 3,
     grid: Annotated[
         list[str] | None,
@@ -47,7 +57,7 @@ def study(
     """
     settings = settings_from(
         assignments,
-        data={"sources": data},
+        data={"sources": data, "spaces": spaces_from(spaces)},
         evaluation={"environments": environments_from(env), "episodes": episodes},
         training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},
     )

@@ -17,6 +17,7 @@ from tf_dt.envs.options import BYSTANDERS, EnvironmentOptions, wrapper_name, wra
 from tf_dt.envs.references import Reference, published_reference
 from tf_dt.envs.spaces import action_spec, leaves_of, observation_parts
 from tf_dt.envs.wrappers import DelayedReward
+from tf_dt.errors import InputError
 from tf_dt.ops.canonical import canonical
 from tf_dt.spaces import nest, pick
 from tf_dt.specs import ACTION_MASK, ArraySpec, DataSpec, ObservationSpec, Task, map_observation

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_dt.errors import InputError
 from tf_dt.models.base import WindowModel
 from tf_dt.policies.checkpoint_file import BEST, checkpoint_of, split_name, step_of
+from tf_dt.policies.model_file import load_model
 from tf_dt.runs.config import RunConfig
 from tf_dt.runs.curves import read_curves
 from tf_dt.runs.differences import differences
@@ -56,7 +57,8 @@ def continued_plan(overrides: Mapping[str, Any]) -> Plan:
             f"These are not the episodes that {name} learned from. `--init` takes other data."
         )
     refuse_unused_tables(config, overrides, settings, episodes)
-    return Plan(config, episodes, validation, merge(settings, overrides), None)
+    like = load_model(checkpoint).data if config.init and not config.from_scratch else None
+    return Plan(config, episodes, validation, merge(settings, overrides), None, like)
 
 
 def take_up(run: Run, model: WindowModel, config: RunConfig, chief: bool) -> int:
