@@ -118,3 +118,11 @@ def test_a_multi_game_policy_plays_any_game_with_that_games_actions(tmp_path):
     assert "Over 1 of 2 games" in text and "1 to 30 no-ops" in text and "at most 20 steps" in text
     tf_dt.save_gif(policy, tmp_path / "play.gif", ["Pong", "Boxing"], max_steps=9)
     assert Image.open(tmp_path / "play.gif").size == (504, 252)
+
+
+def test_the_progress_bar_counts_steps_before_any_episode_ends(cartpole, monkeypatch):
+    shown = []
+    monkeypatch.setattr("tf_dt.evaluation.evaluate.STEPS_BETWEEN_COUNTS", 2)
+    monkeypatch.setattr("tqdm.tqdm.set_postfix_str", lambda bar, x, **_: shown.append((bar.n, x)))
+    tf_dt.evaluate(cartpole, "CartPole-v1", 3, max_steps=5)
+    assert shown == [(0, "0 steps"), (0, "6 steps"), (0, "12 steps")]

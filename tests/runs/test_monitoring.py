@@ -172,6 +172,11 @@ def test_the_data_and_its_target_follow_the_datas_seed_and_not_the_training_seed
     assert chosen(0, 0) == chosen(1, 0) != chosen(0, 1)
 
 
+def test_a_run_starts_from_a_checkpoints_weights(run, settings):
+    plan = make_plan(merge({"preset": MLP, "init": f"{run}@5"}, settings), "test")
+    assert same_weights(plan.pretrained, load_model(f"{run}@5"))
+
+
 def test_a_dry_run_writes_nothing_and_prints_a_config_that_gives_itself(settings, tmp_path):
     data = settings["data"]["sources"]
     text = invoke("train", "dt", "--data", *data, "--out", tmp_path / "run", "--dry-run")

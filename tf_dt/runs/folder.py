@@ -21,7 +21,7 @@ from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
 from tf_dt.models.registry import DEFAULT_FAMILY, families
-from tf_dt.policies.checkpoint_file import BEST, list_checkpoints
+from tf_dt.policies.checkpoint_file import BEST, list_checkpoints, split_name
 from tf_dt.policies.export import CARD, export, export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
@@ -60,6 +60,11 @@ class Run:
     @classmethod
     def at(cls, path: str | PathLike[str]) -> Self:
         return cls(storage.location(path))
+
+    @classmethod
+    def holding(cls, name: str) -> Self:
+        """The run of a name that may end in a checkpoint, as `RUN@best` does."""
+        return cls(split_name(storage.location(name))[0])
 
     def __truediv__(self, name: str) -> str:
         return f"{self.folder}/{name}"

@@ -67,7 +67,7 @@ def make_plan(
 ) -> Plan:
     """`requested` is what `requested_settings` returns, and `resumed` the run's config so far."""
     inputs = Inputs.parse(requested, origin=origin)
-    trained = Run.at(inputs.init).read_config() if inputs.init else None
+    trained = Run.holding(inputs.init).read_config() if inputs.init else None
     start = Run.at(inputs.init).load_model() if inputs.init and not inputs.from_scratch else None
     like, whole = None if start is None else start.data, None
     if inputs.preset == BY_DATA:
