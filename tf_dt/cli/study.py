@@ -7,9 +7,16 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli.arguments import environments_from, grid_from, settings_from, spaces_from
+from tf_dt.cli.arguments import (
+    columns_from,
+    environments_from,
+    grid_from,
+    settings_from,
+    spaces_from,
+)
 from tf_dt.cli.options import (
     Assignments,
+    Columns,
     Data,
     DryRun,
     Environments,
@@ -26,6 +33,7 @@ def study(
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The study's folder, new or begun.")],
     data: Data = None,
+    columns: Columns = None,
     env: Environments = None,
     spaces: Spaces = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many training seeds, from 0.")] = 3,
@@ -57,7 +65,7 @@ def study(
     """
     settings = settings_from(
         assignments,
-        data={"sources": data, "spaces": spaces_from(spaces)},
+        data={"sources": data, "columns": columns_from(columns), "spaces": spaces_from(spaces)},
         evaluation={"environments": environments_from(env), "episodes": episodes},
         training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},
     )

@@ -51,13 +51,13 @@ def continued_plan(overrides: Mapping[str, Any]) -> Plan:
         raise InputError(
             f"{name} has taken {done:,} steps. Give the new total, as in `--steps {2 * done}`."
         )
-    episodes, validation = config.data.load()
+    like = load_model(checkpoint).data if config.init and not config.from_scratch else None
+    episodes, validation = config.data.load(like)
     if not earlier.began_with(episodes):
         raise InputError(
             f"These are not the episodes that {name} learned from. `--init` takes other data."
         )
     refuse_unused_tables(config, overrides, settings, episodes)
-    like = load_model(checkpoint).data if config.init and not config.from_scratch else None
     return Plan(config, episodes, validation, merge(settings, overrides), None, like)
 
 

@@ -61,7 +61,7 @@ def group_runs(records: Sequence[Record]) -> list[Group]:
 
 def data_name(record: Record) -> str:
     key = "data.sources" if record.settings.get("data.sources") else ""
-    names = shown_setting(key, _sources(record)) or ["data in memory"]
+    names = shown_setting(key, _sources(record))
     return ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
 
 

@@ -13,6 +13,7 @@ import joblib
 from tf_dt.data.pipeline.windows import decoded_bytes
 from tf_dt.errors import InputError, check_version
 from tf_dt.policies.stored import find_runs
+from tf_dt.runs.data_settings import data_table
 from tf_dt.runs.evaluations import main_evaluation, read_evaluations
 from tf_dt.runs.folder import Run
 from tf_dt.runs.lock import locked
@@ -97,6 +98,8 @@ def check_study(
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, got {workers}.")
     named = [methods] if isinstance(methods, str | PathLike) else methods
+    if "data" in settings:
+        settings = {**settings, "data": data_table(settings["data"])}
     configurations = expand(named, seeds, grid, settings)
     pending, environments, memory = [], set[str](), 0
     for jobs in configurations:
