@@ -69,6 +69,7 @@ def before_any_command(modules: Imports = None, version: Version = False) -> Non
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     filter_native_output()
     keep_freed_memory()
     share_gpu_memory()

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import random
 import shlex
 import subprocess
@@ -243,6 +244,24 @@ def test_the_ways_to_mark_episodes(read, marks):
     assert rewards(read(usual(**marks))) == [[1, 2, 3], [4, 5, 6]]
 
 
+@pytest.mark.parametrize("flagged", [False, True])
+def test_measured_times_that_start_again_are_not_sorted_into_each_other(read, flagged):
+    rows = np.arange(12)
+    marks = (
+        {"episode": [0] * 12, "done": rows % 6 == 5} if flagged else {"episode": None, "done": None}
+    )
+    table = usual(12, time=rows % 6 + rows / 100, **marks)
+    assert rewards(read(table)) == (rows + 1).reshape(2, 6).tolist()
+
+
+def test_text_states_show_shuffled_transitions(read):
+    states = {"state": [*"abcdef"], "next_state": [*"bc", "goal", *"ef", None]}
+    table = usual(obs_0=None, obs_1=None, episode=None, **states)
+    assert [x.observation.tolist() for x in read(table).episodes] == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(InputError, match="shuffled transitions"):
+        read(table.take([1, 4, 0, 3, 2, 5]))
+
+
 def test_a_table_that_marks_no_episodes_is_refused(read):
     with pytest.raises(InputError, match="no column says where episodes end"):
         read(usual(episode=None, done=None))
@@ -442,11 +461,14 @@ def test_ids_are_equal_however_their_accents_are_stored_but_not_in_another_case(
 
 
 def test_inspect_starts_neither_tensorflow_nor_keras(tmp_path, save_hdf5, arrays):
-    pq.write_table(usual(), tmp_path / "log.parquet")
+    pq.write_table(usual(obs_sky=["Föhn"] * 6), tmp_path / "log.parquet")
     code = (
-        "import sys; from tf_dt.cli import app\n"
-        "for path in sys.argv[1:]: app(['inspect', path], standalone_mode=False)\n"
+        "import contextlib, sys; from tf_dt.cli import main\n"
+        "for sys.argv[1:] in [['inspect', path] for path in sys.argv[1:]]:\n"
+        "    with contextlib.suppress(SystemExit): main()\n"
         "assert not {'tensorflow', 'keras'} & {*sys.modules}"
     )
     paths = tmp_path / "log.parquet", save_hdf5("a.hdf5", arrays)
-    assert subprocess.check_output([sys.executable, "-c", code, *paths]).count(b"Episodes ") == 2
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    output = subprocess.check_output([sys.executable, "-c", code, *paths], env=ascii_only)
+    assert output.count(b"Episodes ") == 2

@@ -18,7 +18,7 @@ from tf_dt.data.formats.columns import Table
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import Block, Finding, Item, Unused
 from tf_dt.ops.canonical import canonical
-from tf_dt.specs import Task, map_observation
+from tf_dt.specs import Task, map_observation, observation_items
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,10 @@ def read_block(
         follows = np.append(order.follows(seen, upcoming), False)[:count]
         # Some writers store the next episode's first observation after an episode's last step.
         has_final, continuous = separate | ~follows[lasts], np.delete(follows, lasts)
+        for name, part in observation_items(seen).items():
+            after = observation_items(upcoming)[name][lasts]
+            if part.dtype.kind in "biu" and after.dtype.kind == "f":  # It cannot hold a NaN.
+                has_final &= np.isfinite(after).reshape(len(lasts), -1).all(axis=1)
         final = map_observation(
             lambda part, after: after[lasts[has_final]].astype(part.dtype.type), seen, upcoming
         )

@@ -123,28 +123,44 @@ def _in_time(
     together = np.diff(group[rows]) == 0
     stalls = together & (time[rows][1:] <= time[rows][:-1])
     if stalls.any():
-        by_time = np.lexsort((time, group))
+        by_time, before, after = np.lexsort((time, group)), rows[:-1], rows[1:]
         shared = together & (time[by_time][1:] == time[by_time][:-1])
-        if not shared.any():
+        moves = files[after] != files[before]
+        if shared.any():
+            starts = np.flatnonzero(np.append(True, ~together))
+            at_start = time[after] == time[by_time][starts][np.cumsum(~together)]
+            falls = time[after] < time[before]
+            restarts = np.where(falls, at_start | flagged[before], at_start & flagged[before])
+            if (stalls & ~restarts & ~(moves & at_start)).any():
+                raise _same_time(cells, roles, *by_time[shared.argmax() :][:2])
+        elif not _are_clocks_of_their_own(rows, by_time, stalls, together, flagged, roles):
             rows, stalls = by_time, shared
             if "time" not in roles.given and time.dtype.kind == "f":  # T may be a temperature.
                 reason = f"rows sorted by `{roles['time'][0]}`, taken for their time by its name"
                 findings.append(Finding(reason, len(rows), dropped=False))
-        else:
-            before, after = rows[:-1], rows[1:]
-            starts = np.flatnonzero(np.append(True, ~together))
-            at_start = time[after] == time[by_time][starts][np.cumsum(~together)]
-            falls, moves = time[after] < time[before], files[after] != files[before]
-            restarts = np.where(falls, at_start | flagged[before], at_start & flagged[before])
-            if (stalls & ~restarts & ~(moves & at_start)).any():
-                raise _same_time(cells, roles, *by_time[shared.argmax() :][:2])
-            reason = f"episodes that end only because `{roles['time'][-1]}` starts again"
-            findings.append(Finding(reason, int((stalls & ~flagged[before] & ~moves).sum()), False))
+        reason = f"episodes that end only because `{roles['time'][-1]}` starts again"
+        findings.append(Finding(reason, int((stalls & ~flagged[before] & ~moves).sum()), False))
     steps = np.diff(time[rows])[together & ~stalls & ~flagged[rows[:-1]]]
     if len(steps) and len(roles["time"]) == 1 and np.mean(steps == steps.min()) >= _REGULAR:
         reason = f"gaps in `{roles['time'][0]}` inside episodes: are rows missing?"
         findings.append(Finding(reason, int((steps >= 2 * steps.min()).sum()), dropped=False))
     return rows, stalls
+
+
+def _are_clocks_of_their_own(
+    rows: np.ndarray,
+    by_time: np.ndarray,
+    stalls: np.ndarray,
+    together: np.ndarray,
+    flagged: np.ndarray,
+    roles: Roles,
+) -> bool:
+    """Whether times that never coincide, as measured ones do not, still start anew at `stalls`."""
+    if flagged[rows[:-1]][stalls].all():
+        return bool((flagged[by_time[:-1]] & together).any())
+    shuffles = np.count_nonzero(np.diff(np.argsort(rows)[by_time]) != 1)
+    falls = np.count_nonzero(stalls)
+    return bool(not roles["episode"] and falls <= len(rows) / 4 and shuffles > 3 * falls)
 
 
 def _same_time(cells: Cells, roles: Roles, first: int, second: int) -> InputError:

@@ -118,12 +118,11 @@ def _load(
         return None, notes
     (_, (found, following, extras)), whole = first, cells.join(parts)
     del parts, first, part
-    named = found.as_named()
     if _ROW in whole.columns:
         ids = whole.file_of(np.arange(len(whole))) << 32 | cells.to_numpy(whole.columns[_ROW])
         whole.columns[_ROW] = pa.chunked_array([ids])
         found = replace(found, columns=found.columns | {"episode": (_ROW,)})
-    steps = make_steps(whole, found, following, extras, named, request.declared)
+    steps = make_steps(whole, found, following, extras, request.declared)
     return steps, notes
 
 

@@ -39,6 +39,7 @@ class Roles:
     def as_named(self) -> Columns:
         """Every role with the keys of its columns, in a fixed order."""
         order = [role for role in dict.fromkeys([*ROLES, *USUAL]) if role in self.columns]
+        order = [role for role in order if {*self[role]} <= self.keys.keys()]  # Not made-up ones.
         return tuple((role, tuple(self.keys[name] for name in self[role])) for role in order)
 
     def parts(self, role: str) -> dict[str, str | tuple[str, ...]]:

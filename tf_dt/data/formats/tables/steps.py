@@ -12,7 +12,7 @@ from tf_dt.data.formats import flat
 from tf_dt.data.formats.columns import Converted, Table
 from tf_dt.data.formats.tables import values
 from tf_dt.data.formats.tables.arrangement import Arrangement, arrange
-from tf_dt.data.formats.tables.cells import Cells, missing
+from tf_dt.data.formats.tables.cells import Cells, distinct, missing
 from tf_dt.data.formats.tables.masks import legal_actions
 from tf_dt.data.formats.tables.roles import Columns, Roles
 from tf_dt.data.formats.tables.values import Values
@@ -57,10 +57,8 @@ class Steps:
             closing = arranged.closing[span]
             for item in flat.split(table, layout, range(len(table))):
                 if isinstance(item, Block):
-                    finals, closing = (
-                        closing[np.cumsum(item.lengths) - 1],
-                        closing[len(item.steps) :],
-                    )
+                    finals = closing[np.cumsum(item.lengths) - 1]
+                    closing = closing[len(item.steps) :]
                     if (finals >= 0).any():
                         final = _taken(self.table.observations, finals[finals >= 0])
                         item = replace(item, has_final=finals >= 0, final=canonical(final))
@@ -72,7 +70,6 @@ def make_steps(
     roles: Roles,
     following: Mapping[str, str],
     extras: Mapping[str, str],
-    named: Columns,
     declared: Collection[str],
 ) -> Steps:
     """It takes each observed column out of `cells` once it has its array, to spare memory.
@@ -80,7 +77,6 @@ def make_steps(
     Args:
         following: The column of the next observation for each of the observation's, if any.
         extras: The column of each further field.
-        named: The roles, for the task to keep.
         declared: The keys of `spaces`.
     """
     findings = list[Finding]()
@@ -97,29 +93,22 @@ def make_steps(
         beside[ACTION_MASK] = legal_actions(cells, roles, action, is_step)
     if roles["instruction"]:
         beside["instruction"] = values.texts(cells, *roles["instruction"])
+    labels = {}
 
     def observed(name: str) -> Values:
         found = values.values(cells, name, True, findings)
+        labels[name] = found.labels
         del cells.columns[name]
         pa.default_memory_pool().release_unused()
         return found
 
     seen, upcoming = _parts(roles, "observation", observed), None
     observations = {key: _quantities(key, x) for key, x in seen.items()}
-    if following and not (beside or any(x.labels for x in seen.values())):
-        after = _parts(roles, "observation", lambda name: _or_nan(cells, following[name]))
+    if following and not beside:
+        after = _parts(roles, "observation", lambda x: _or_nan(cells, following[x], labels[x]))
         upcoming = _whole({key: part.array for key, part in after.items()})
-    spaces = [Part.labelled(key, x.labels) for key, x in seen.items() if x.labels]
-    row = {
-        key: tuple(roles.keys[x] for x in ([names] if isinstance(names, str) else names))
-        for key, names in roles.parts("observation").items()
-        if key in seen
-    }
-    row |= {key: (roles.keys[roles[key][0]],) for key in beside if key == "instruction"}
-    if "" in observations and beside:
-        row["observation"] = row.pop("")
-        observations = {"observation": observations[""]}
-        spaces = [replace(part, path=("observation",)) for part in spaces]
+    whole = "observation" if beside else ""  # The key of what would be the only part.
+    observations = {key or whole: array for key, array in observations.items()}
     table = Table(
         _whole(observations | beside),
         actions,
@@ -131,16 +120,24 @@ def make_steps(
     task = Task(
         "",
         action=space,
-        spaces=tuple(spaces),
+        spaces=tuple(Part.labelled(key or whole, x.labels) for key, x in seen.items() if x.labels),
         unrewarded=not rewards,
-        columns=named,
-        row=tuple(
-            (name, x)
-            for name, x in observation_items(_whole(row)).items()
-            if name != f"observation/{x[0]}"
-        ),
+        columns=roles.as_named(),
+        row=_row(roles, seen, whole),
     )
     return Steps(table, arrangement, task, findings)
+
+
+def _row(roles: Roles, seen: Collection[str], whole: str) -> Columns:
+    """See `Task.row`."""
+    parts = {key or whole: x for key, x in roles.parts("observation").items() if key in seen}
+    if roles["instruction"]:
+        parts["instruction"] = roles["instruction"]
+    pairs = (
+        (name, tuple(roles.keys[x] for x in ([columns] if isinstance(columns, str) else columns)))
+        for name, columns in observation_items(_whole(parts)).items()
+    )
+    return tuple((name, keys) for name, keys in pairs if name != f"observation/{keys[0]}")
 
 
 def _parts(roles: Roles, role: str, read: Callable[[str], Values]) -> dict[str, Values]:
@@ -157,8 +154,13 @@ def _parts(roles: Roles, role: str, read: Callable[[str], Values]) -> dict[str, 
     return parts
 
 
-def _or_nan(cells: Cells, name: str) -> Values:
-    """No observation need follow an episode's last step."""
+def _or_nan(cells: Cells, name: str, labels: tuple[Any, ...]) -> Values:
+    """No observation need follow an episode's last step, nor one that any step has."""
+    if labels:
+        places, found = distinct(cells.columns[name])
+        codes = {label: code for code, label in enumerate(labels)}
+        known = [codes.get(label, np.nan) for label in found.to_pylist()]
+        return Values(np.array([*known, np.nan], np.float32)[places], labels)
     array, absent = values.numbers(cells, name, needed=False), missing(cells.columns[name])
     return Values(np.where(absent, np.nan, array.T).T if absent.any() else array)
 
