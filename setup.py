@@ -2,6 +2,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+ONNX = ["onnx", "onnxruntime", "tf2onnx>=1.17"]
+
 setup(
     name="tf_dt",
     version="0.3.0",
@@ -11,9 +13,10 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["tf_dt", "tf_dt.*"]),
-    package_data={"tf_dt": ["py.typed", "**/*.toml", "**/*.csv", "**/*.html"]},
+    package_data={"tf_dt": ["py.typed", "**/*.toml", "**/*.csv", "**/*.html", "**/*.jinja"]},
     entry_points={"console_scripts": ["tf-dt = tf_dt.cli:main"]},
     install_requires=[
+        "ai-edge-litert>=2.1",
         "ale-py>=0.12.1",
         "av>=14",
         "filelock",
@@ -47,9 +50,11 @@ setup(
         "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
         "mujoco": ["gymnasium[mujoco]"],
         "jax": ["jax"],
+        "onnx": ONNX,
         "dev": [
             *("import-linter", "ipykernel", "jax", "minari[hdf5]", "mypy", "nbclient", "psutil"),
             *("pandas", "pytest", "pytest-xdist", "ruff", "setuptools>=70.1"),
+            *ONNX,
             *("gymnasium-robotics", "minigrid"),  # Tasks of experiments/suite.
             # Later releases import Reverb, which current TensorFlow cannot load.
             "rlds==0.1.6; sys_platform == 'linux' and platform_machine == 'x86_64'",

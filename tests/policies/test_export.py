@@ -6,7 +6,8 @@ import tensorflow as tf
 
 import tf_dt
 from tf_dt import InputError
-from tf_dt.policies.export import CARD, export_stored
+from tf_dt.policies.export import export_stored
+from tf_dt.policies.exported import CARD
 
 
 def actions(policy):

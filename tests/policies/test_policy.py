@@ -18,7 +18,7 @@ from tf_dt.policies.actor import window_of
 
 @pytest.fixture(scope="module")
 def continuous_policy():
-    return tf_dt.make_policy(tiny_model("continuous")[0])
+    return tf_dt.make_policy(tiny_model("continuous")[0], runtime="tensorflow")
 
 
 def replay(policy, episode, target_return, state=None):
@@ -48,13 +48,12 @@ def test_replay_builds_the_samplers_windows_live_and_exported(name, tmp_path):
     episode = next(iter(episodes))
     alone = tf_dt.load_episodes([episode])
     sampled = next(batches(alone, model.window_spec, 200))
-    live = tf_dt.make_policy(model)
+    live = tf_dt.make_policy(model, runtime="tensorflow")
     tf_dt.export(live, tmp_path / "policy")
     target = alone.returns(model.window_spec.clip_rewards)[0]
 
-    replays = [
-        replay(policy, episode, target) for policy in (live, tf_dt.load_policy(tmp_path / "policy"))
-    ]
+    loaded = tf_dt.load_policy(tmp_path / "policy", runtime="tensorflow")
+    replays = [replay(policy, episode, target) for policy in (live, loaded)]
     for t, (state, exported) in enumerate(zip(*replays, strict=True)):
         row = np.flatnonzero(sampled["valid"][:, -1] & (sampled["timestep"][:, -1] == t))[:1]
         expected = tree_map(lambda field, row=row: field[row], sampled)

@@ -36,3 +36,10 @@ def test_a_flat_call_gives_the_structured_result():
         {"a": tf.ones(())}
     )
     assert float(private_api.call_flat(function, [tf.constant(2.0)])["y"]) == 6
+
+
+def test_a_call_leads_to_the_graph_that_it_calls():
+    inner = tf.function(lambda x: tf.sin(x))
+    graph = tf.function(lambda: inner(tf.ones(()))).get_concrete_function().graph
+    (call,) = [op for op in graph.get_operations() if op.type == "PartitionedCall"]
+    assert "Sin" in [op.type for op in private_api.called_graph(call, "f").get_operations()]

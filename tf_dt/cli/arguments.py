@@ -67,8 +67,10 @@ def settings_from(assignments: list[str] | None, **options: Any) -> dict[str, An
 def inference_from(assignments: list[str] | None) -> dict[str, Any]:
     """The inference settings from `--set`, with or without their table's name in `train`."""
     bare = [x.strip().removeprefix("model.").removeprefix("inference.") for x in assignments or []]
-    if "precision" in (settings := settings_from(bare)):
-        raise InputError("precision is no inference setting. `tf-dt export --precision` sets it.")
+    settings = settings_from(bare)
+    for name in settings.keys() & {"precision", "format", "int8", "game", "runtime"}:
+        command = "evaluate" if name == "runtime" else "export"
+        raise InputError(f"{name} is no inference setting. `tf-dt {command} --{name}` sets it.")
     return settings
 
 

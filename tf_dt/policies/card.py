@@ -24,6 +24,7 @@ class PolicyCard:
         jpeg: Frames pass through JPEG before the model sees them, as those of its data did.
         inference: The algorithm's inference settings, for the record.
         reads_returns: Its actions depend on a target return.
+        game: The Atari game whose raw screens it takes, and in whose own actions it answers.
     """
 
     data: DataSpec
@@ -33,10 +34,16 @@ class PolicyCard:
     jpeg: bool
     inference: dict[str, Any]
     reads_returns: bool = True
+    game: str | None = None
     format_version: int = FORMAT_VERSION
 
     def settings_for(self, environments: Environments, target_return: float | None = None) -> State:
         """The entries of the state that suit these environments, which are refused if none do."""
+        if self.game:
+            raise InputError(
+                f"This policy takes the raw screens of {self.game}. Play it with `tf_dt.Agent`, "
+                "or score the run that it came from."
+            )
         environments.check(self.data)
         return self.settings_for_task(environments.task, target_return)
 

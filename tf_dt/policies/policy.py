@@ -16,6 +16,8 @@ from tf_dt.policies import boundary
 from tf_dt.policies.actor import Actor
 from tf_dt.policies.card import PolicyCard
 from tf_dt.policies.own_forms import OwnForms, finite
+from tf_dt.policies.portable import fastest
+from tf_dt.policies.portable.runner import Runner
 from tf_dt.policies.quick_call import QuickCall
 from tf_dt.policies.snapshot import Snapshot
 from tf_dt.runtime.graphs import graph_function
@@ -37,12 +39,23 @@ class Policy:
 
     Attributes:
         weights: What owns the functions' variables: a `Snapshot`, or the loaded SavedModel.
+        asked_runtime: `auto`, `tensorflow` or `litert`.
     """
 
-    initial_state_function: tf.types.experimental.PolymorphicFunction
-    act_function: tf.types.experimental.PolymorphicFunction
+    initial_state_function: Any
+    act_function: Any
     card: PolicyCard
     weights: Any
+    asked_runtime: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.asked_runtime not in fastest.RUNTIMES:
+            raise unknown("runtime", self.asked_runtime, fastest.RUNTIMES)
+
+    @property
+    def runtime(self) -> str:
+        """What it acts on: `tensorflow`, `litert` or `onnx`."""
+        return self._act.runtime if isinstance(self._act, Runner) else "tensorflow"
 
     def initial_state(self, batch_size: int, seed: int = 0) -> State:
         return self._forms.outward(self.initial_state_function(batch_size, seed))
@@ -65,16 +78,26 @@ class Policy:
         return OwnForms(self.card.data)
 
     @functools.cached_property
-    def _act(self) -> QuickCall:
+    def _act(self) -> Runner | QuickCall:
+        if isinstance(self.act_function, Runner):
+            return self.act_function
+        return fastest.converted(self) or self.on_tensorflow
+
+    @functools.cached_property
+    def on_tensorflow(self) -> QuickCall:
+        """`act_function` itself, whichever runtime `act` uses."""
         return QuickCall(self.act_function, inline=not (self.card.jpeg or has_accelerator()))
 
 
-def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -> Policy:
+def make_policy(
+    model: WindowModel, precision: str = "auto", runtime: str = "auto", **inference: Any
+) -> Policy:
     """A policy that runs this very model, on a copy of its present weights.
 
     Args:
         precision: `float32`, `mixed_bfloat16` or `mixed_float16`. By default a wide transformer
             acts in the precision that it trains in, and any other model in float32.
+        runtime: `tensorflow` or `litert`. By default, the faster of those that can run it.
         inference: Overrides of the model's `inference` settings, such as `kappa=0`.
     """
     if keras.backend.backend() != "tensorflow":
@@ -118,12 +141,12 @@ def make_policy(model: WindowModel, precision: str = "auto", **inference: Any) -
     act_function = graph_function(act, *_signature(initial_state(1, 0), model.data))
     act_function.get_concrete_function()  # Now, before anything in the model can change.
     initial = graph_function(initial_state, *[tf.TensorSpec((), tf.int32)] * 2)
-    return Policy(initial, act_function, card, snapshot)
+    return Policy(initial, act_function, card, snapshot, runtime)
 
 
 def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
     """A policy, and a quick function that gives it the model's present weights."""
-    policy = make_policy(model)
+    policy = make_policy(model, runtime="tensorflow")  # LiteRT's weights are constants.
     return policy, graph_function(policy.weights.catch_up)
 
 

@@ -21,8 +21,9 @@ from tf_dt.evaluation.evaluate import evaluate
 from tf_dt.evaluation.scores import Scores
 from tf_dt.models.base import WindowModel
 from tf_dt.models.registry import DEFAULT_FAMILY, families
+from tf_dt.policies import exported
 from tf_dt.policies.checkpoint_file import BEST, list_checkpoints, split_name
-from tf_dt.policies.export import CARD, export, export_stored, load_policy
+from tf_dt.policies.export import export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
 from tf_dt.runs import evaluations
@@ -72,7 +73,7 @@ class Run:
     @property
     def is_finished(self) -> bool:
         """It has its policy, which is written last, or results that no checkpoint could restore."""
-        return storage.exists(self / f"policy/{CARD}") or bool(
+        return storage.exists(self / f"policy/{exported.CARD}") or bool(
             self._results() and not list_checkpoints(self / "checkpoints")
         )
 
@@ -158,7 +159,7 @@ class Run:
         with storage.new_file(self / MODEL) as path:
             model.save(path)
         if keras.backend.backend() == "tensorflow":
-            export(make_policy(model), self / "policy")
+            exported.export(make_policy(model), self / "policy")
         else:
             export_stored(self.folder, self / "policy")
 

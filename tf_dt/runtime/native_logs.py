@@ -10,7 +10,9 @@ import signal
 import subprocess
 import sys
 
-NOTICE = re.compile(rb"WARNING: All log messages before absl|I\d{4} |.* I tensorflow/")
+NOTICE = re.compile(
+    rb"WARNING: All log messages before absl|I\d{4} |.* I tensorflow/|INFO: Created TensorFlow Lite"
+)
 
 
 def filter_native_output() -> None:

@@ -20,3 +20,9 @@ def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> N
 def call_flat(function: Any, tensors: list[Any]) -> Any:
     """Calls a concrete function on its flattened arguments, without checking or binding them."""
     return function.inference_fn.call_preflattened(tensors + function.captured_inputs)
+
+
+def called_graph(operation: Any, attribute: str) -> Any:
+    """The graph of the function that a call, a loop or a branch names in this attribute."""
+    name = operation.get_attr(attribute).name
+    return operation.graph._get_function(name).graph

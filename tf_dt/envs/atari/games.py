@@ -5,12 +5,16 @@ import re
 
 import ale_py
 import gymnasium
+import numpy as np
 from ale_py import roms
 
-from tf_dt.errors import unknown
+from tf_dt.errors import InputError, unknown
 from tf_dt.specs import ActionSpec, ArraySpec, Task
 
 FRAME = ArraySpec((84, 84, 1), "uint8")
+
+LUMINANCE = 0.2989, 0.5870, 0.1140
+"""The weights of red, green and blue in the emulator's grey."""
 
 ACTIONS = ActionSpec(
     size=18,
@@ -41,10 +45,28 @@ def silence_banner() -> None:
 @functools.cache
 def game_task(game: str) -> Task:
     """A game as a task. Its `legal_actions[i]` is the shared index of its minimal action `i`."""
+    minimal_set = tuple(action.value for action in _loaded(game).getMinimalActionSet())
+    return Task(name=game, environment=game, action=ACTIONS, legal_actions=minimal_set)
+
+
+def rgb_screen(game: str) -> tuple[int, ...]:
+    """The shape of its RGB screens, if its grey ones follow from them."""
+    emulator = _loaded(game)
+    for _ in range(60):
+        emulator.act(ale_py.Action.FIRE)
+    screen, grey = emulator.getScreenRGB(), emulator.getScreenGrayscale()
+    if np.abs(screen @ LUMINANCE - grey.reshape(screen.shape[:2])).max() > 1:
+        raise InputError(
+            f"The emulator's grey screens of {game} do not follow from its RGB ones, so the policy "
+            "would misread them. Use Gymnasium's `AtariPreprocessing` for this game."
+        )
+    return screen.shape
+
+
+def _loaded(game: str) -> ale_py.ALEInterface:
     if game not in ROMS:
         raise unknown("Atari game", game, ROMS)
     silence_banner()
     emulator = ale_py.ALEInterface()
     emulator.loadROM(str(roms.get_rom_path(ROMS[game])))
-    minimal_set = tuple(action.value for action in emulator.getMinimalActionSet())
-    return Task(name=game, environment=game, action=ACTIONS, legal_actions=minimal_set)
+    return emulator

@@ -1,0 +1,60 @@
+"""TensorFlow operations that LiteRT or ONNX lacks, in terms of those that both have."""
+
+import numpy as np
+import tensorflow as tf
+
+from tf_dt.policies.portable.inlining import Rewrites
+
+# Giles 2010, "Approximating the erfinv function": its polynomials for single precision.
+_ERFINV_CENTRE = (
+    *(2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087),
+    *(-0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
+)
+_ERFINV_TAIL = (
+    *(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
+    *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
+)
+
+
+def _low_bits(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
+    """An `and` with 2^n - 1 is a remainder, also for negative numbers."""
+    value = tf.get_static_value(mask)
+    if value is None or value.ndim or not 0 < value < bits.dtype.max or value & (value + 1):
+        return None
+    return bits % (int(value) + 1)
+
+
+def _select(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor | None:
+    if chosen.dtype == tf.bool:
+        return (condition & chosen) | (~condition & otherwise)
+    if chosen.dtype != tf.uint8:
+        return None
+    wide = tf.where(condition, tf.cast(chosen, tf.int32), tf.cast(otherwise, tf.int32))
+    return tf.cast(wide, tf.uint8)
+
+
+def _zeros_like(x: tf.Tensor) -> tf.Tensor | None:
+    return tf.cast(tf.zeros(tf.shape(x)), tf.uint8) if x.dtype == tf.uint8 else None
+
+
+def _concatenate(*inputs: tf.Tensor) -> tf.Tensor | None:
+    """Without its empty parts: XNNPACK reads a slice that ends at 0 as one to the very end."""
+    *parts, axis = inputs
+    filled = [part for part in parts if 0 not in part.shape]
+    return tf.concat(filled, axis) if 0 < len(filled) < len(parts) else None
+
+
+def _erfinv(x: tf.Tensor) -> tf.Tensor:
+    spread = -tf.math.log((1 - x) * (1 + x))
+    centre = tf.math.polyval(list(np.float32(_ERFINV_CENTRE)), spread - 2.5)
+    tail = tf.math.polyval(list(np.float32(_ERFINV_TAIL)), tf.sqrt(tf.abs(spread)) - 3)
+    return x * tf.where(spread < 5, centre, tail)
+
+
+SHARED: Rewrites = {
+    "BitwiseAnd": _low_bits,
+    "SelectV2": _select,
+    "ZerosLike": _zeros_like,
+    "ConcatV2": _concatenate,
+    "Erfinv": _erfinv,
+}

@@ -1,0 +1,80 @@
+"""Calls a converted policy as `Policy` calls a graph function, with NumPy arrays."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import joblib
+import numpy as np
+
+from tf_dt.errors import InputError
+from tf_dt.policies.signatures import Names
+from tf_dt.specs import ArraySpec, State, observation_items
+
+_BYTES_A_THREAD = 2**20
+
+
+class Array(np.ndarray):
+    """An entry of the state. It has `numpy()` as a tensor does, so callers suit any runtime."""
+
+    def numpy(self) -> np.ndarray:
+        return np.asarray(self)
+
+
+class Runner:
+    """A subclass loads one format's files, and gives `specs`, `start` and `step`.
+
+    Attributes:
+        specs: One row of each input of `act`, by its name in the files.
+    """
+
+    runtime: ClassVar[str]
+    files: ClassVar[tuple[str, ...]]
+    specs: dict[str, ArraySpec]
+
+    def __init__(self, files: Mapping[str, bytes], names: Names) -> None:
+        self.names = names
+        allowed = os.environ.get("OMP_NUM_THREADS", "")
+        cores = int(allowed) if allowed.isdigit() and int(allowed) else joblib.cpu_count()
+        # Handing a small product to another thread takes longer than the product.
+        self.threads = min(cores, 1 + sum(map(len, files.values())) // _BYTES_A_THREAD)
+
+    def start(self, batch_size: np.ndarray, seed: np.ndarray) -> Mapping[str, np.ndarray]:
+        """The initial state, by its names in the files."""
+        raise NotImplementedError
+
+    def step(self, inputs: dict[str, np.ndarray], batch_size: int) -> list[np.ndarray]:
+        """The next state, in the order of `names.state`."""
+        raise NotImplementedError
+
+    def initial_state(self, batch_size: int, seed: int) -> State:
+        state = self.start(np.array(batch_size, np.int32), np.array(seed, np.int32))
+        return {key: state[name].view(Array) for key, name in self.names.state.items()}
+
+    def __call__(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
+        if state.keys() != self.names.state.keys():
+            odd = ", ".join(sorted(state.keys() ^ self.names.state.keys()))
+            raise InputError(f"The state must keep its entries, but differs in {odd}.")
+        others = observation_items(observation) | {"reward": reward, "is_first": is_first}
+        batch, inputs = np.shape(state["seed"])[:1], {}
+        for given, names in ((state, self.names.state), (others, self.names.inputs)):
+            for key, name in names.items():
+                spec, array = self.specs[name], np.asarray(given[key])
+                if array.dtype != spec.dtype or array.shape != batch + spec.shape:
+                    array = _fitted(given[key], ArraySpec(batch + spec.shape, spec.dtype), name)
+                inputs[name] = array
+        outputs = self.step(inputs, batch[0])
+        return {key: x.view(Array) for key, x in zip(self.names.state, outputs, strict=True)}
+
+
+def _fitted(given: Any, spec: ArraySpec, name: str) -> np.ndarray:
+    """Any numbers become floats, but nothing becomes an integer that it is not."""
+    array = np.asarray(given)
+    if array.dtype.kind in "biuf" and array.shape == spec.shape:
+        cast = array.astype(spec.dtype)
+        if cast.dtype.kind == "f" or np.array_equal(cast, array):
+            return cast
+    raise InputError(
+        f"Expected `{name}` to be {spec.dtype} of shape {spec.shape}, "
+        f"got {array.dtype} of shape {array.shape}."
+    )
