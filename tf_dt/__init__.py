@@ -38,6 +38,7 @@ _MODULES = {
     "predict_trajectory": "algorithms.trajectory_transformer.forecast",
     "Policy": "policies.policy",
     "make_policy": "policies.policy",
+    "Agent": "policies.agent",
     "for_game": "policies.screens",
     "export": "policies.exported",
     "load_policy": "policies.export",

@@ -64,8 +64,47 @@ def multi_game(peer):
 
 
 def acting(peer):
-    yield from acting_rows(peer, "float32", {16: 6, 1: 3})
+    yield from acting_rows(peer, "float32", {16: 6, 1: 5})
     yield from acting_rows(peer, "bfloat16", {16: 4, 1: 3})
+
+
+def acting_int8(peer):
+    """Our fastest setting, against PyTorch's."""
+    policy = multi_game_policy(int8=True)
+    for batch in (16, 1):
+        peers = {}
+        for shown, precision in PRECISIONS.items():
+            settings = SIZES["10M"] | {"batch": batch, "precision": precision}
+            peers |= pytorch(peer, f"GPT-2 in {shown}", "gpt2_multi_game:acting", **settings)
+        label = f"Multi-game 10M acting, {batch} at once, ours in int8"
+        yield compare(label, "actions/s", batch, work.acting(policy, batch), peers, 4)
+
+
+def exported(peer):
+    """Against the peers' own exports, in the same precision."""
+    data, steps = inputs.random_play("Hopper-v5", 500), 200
+    for int8, precision in enumerate(["float32", "int8"]):
+        policy = multi_game_policy(bool(int8))
+        for batch in (16, 1):
+            theirs = peer("gpt2_multi_game:exported_acting", int8=int8, batch=batch, **SIZES["10M"])
+            label = f"Multi-game 10M acting, {batch} at once, {precision}"
+            peers = {"GPT-2 on ONNX Runtime": theirs}
+            yield compare(label, "actions/s", batch, work.acting(policy, batch), peers, 2)
+        policy = work.saved_policy("dt_gym", data, bool(int8))
+        for episodes in (16, 1):
+            settings = {"data": inputs.flat(data), "episodes": episodes, "steps": steps}
+            theirs = peer("d3rlpy_work:exported_evaluation", int8=int8, **settings)
+            label = f"Hopper DT evaluation, {episodes} at once, {precision}"
+            ours, peers = (
+                work.evaluation(policy, episodes, steps),
+                {"d3rlpy on ONNX Runtime": theirs},
+            )
+            yield compare(label, "steps/s", episodes * steps, ours, peers, 2)
+
+
+def multi_game_policy(int8):
+    data = inputs.random_play("Breakout", 8)
+    return work.saved_policy("multi_game_dt_10m", data, int8, precision="float32")
 
 
 def hopper(peer):
@@ -85,7 +124,7 @@ def atari(peer):
 def evaluation(peer):
     data, steps = inputs.random_play("Hopper-v5", 500), 200
     policy = work.saved_policy("dt_gym", data)
-    for episodes, target in [(16, 4), (1, 1.5)]:
+    for episodes, target in [(16, 5), (1, 2.5)]:
         settings = {"data": inputs.flat(data), "episodes": 1, "steps": steps}
         theirs = peer("d3rlpy_work:evaluation", **settings | {"episodes": episodes})
         label = f"Hopper DT evaluation, {episodes} at once, with the simulator"
@@ -130,4 +169,7 @@ def other_sizes(peer):
     yield from acting_rows(peer, "bfloat16", {50: None})
 
 
-SUITES = [multi_game, acting, hopper, atari, evaluation, values, memory, other_sizes]
+SUITES = [
+    *(multi_game, acting, acting_int8, hopper, atari, evaluation, exported),
+    *(values, memory, other_sizes),
+]

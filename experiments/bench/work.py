@@ -36,10 +36,12 @@ def training(*arguments, **settings):
     return fitting(*compiled(*arguments, **settings))
 
 
-def saved_policy(preset, data, **settings):
+def saved_policy(preset, data, int8=False, **settings):
+    """A SavedModel as `load_policy` runs it or, with `int8`, a LiteRT export."""
     model = tf_dt.from_preset(preset, tf_dt.load_episodes(data), **settings)
     with tempfile.TemporaryDirectory() as folder:
-        tf_dt.export(tf_dt.make_policy(model), folder)
+        options = {"format": "litert", "int8": True} if int8 else {}
+        tf_dt.export(tf_dt.make_policy(model), folder, **options)
         return tf_dt.load_policy(folder)
 
 

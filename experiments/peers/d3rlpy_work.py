@@ -1,9 +1,13 @@
 """d3rlpy's own `fit` and its own stateful player. Its `compile_graph` works only on CUDA."""
 
+import tempfile
+
 import d3rlpy
 import d3rlpy_algorithms as algorithms
 import gymnasium
 import numpy as np
+import onnx_export
+import torch
 
 
 def training(method, data, batch, **sizes):
@@ -27,3 +31,30 @@ def evaluation(data, episodes, steps):
             algorithms.play(algorithm, hopper, seed, target_return=10.0)
 
     return run
+
+
+def exported_evaluation(data, episodes, steps, int8):
+    """The graph of its `save_policy` on ONNX Runtime. It takes one window, which we must keep."""
+    algorithm = algorithms.dt().create(device="cpu")
+    algorithms.fit(algorithm, d3rlpy.dataset.MDPDataset(**np.load(data)), 1)
+    hopper = gymnasium.make("Hopper-v5", steps, terminate_when_unhealthy=False)
+    context = algorithm.config.context_size
+    widths = [*hopper.observation_space.shape, *hopper.action_space.shape, 1]
+    blank = [*(np.zeros((context, width), np.float32) for width in widths), np.zeros(context, int)]
+    with tempfile.TemporaryDirectory() as folder:
+        algorithm.impl.modules.set_eval()
+        algorithm.save_policy(f"{folder}/policy.pt")
+        module = torch.jit.load(f"{folder}/policy.pt")
+    forward = onnx_export.exported(module, tuple(map(torch.from_numpy, blank)), int8)
+
+    def play(seed):
+        window, to_go = [field.copy() for field in blank], 10.0
+        observation, _ = hopper.reset(seed=seed)
+        for step in range(steps):
+            for field, value in zip(window, (observation, 0, to_go, step), strict=True):
+                field[:-1], field[-1] = field[1:], value
+            window[1][-1] = action = forward(*window)[0]
+            observation, reward, *_ = hopper.step(action)
+            to_go -= reward
+
+    return lambda repeats: [play(seed) for seed in range(repeats * episodes)]

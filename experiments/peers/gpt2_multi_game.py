@@ -1,5 +1,7 @@
 """The Multi-Game DT, from `transformers`' GPT-2 blocks. It is handed a ready batch."""
 
+import numpy as np
+import onnx_export
 import torch
 import torch_training
 from torch import nn
@@ -74,5 +76,23 @@ def acting(**settings):
                 returns = labels[0].clone()
                 returns[:, :1] = model(frames, *labels)[0][:, 0].softmax(-1).multinomial(1)
                 model(frames, returns, *labels[1:])[1][:, -1].softmax(-1).multinomial(1)
+
+    return run
+
+
+def exported_acting(int8, **settings):
+    """The same two passes on ONNX Runtime."""
+    model, frames, labels, _ = prepared(precision="float32", compiled=False, **settings)
+    forward = onnx_export.exported(model.eval(), (frames, *labels), int8)
+    frames, returns, *others = (x.numpy() for x in (frames, *labels))
+    noise = np.random.default_rng(0).gumbel
+
+    def draw(logits):
+        return (logits + noise(size=logits.shape)).argmax(-1)
+
+    def run(repeats):
+        for _ in range(repeats):
+            returns[:, 0] = draw(forward(frames, returns, *others)[0][:, 0])
+            draw(forward(frames, returns, *others)[1][:, -1])
 
     return run

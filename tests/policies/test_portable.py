@@ -15,6 +15,8 @@ from optree import tree_map
 
 import tf_dt
 from tests.builders import tiny_model, tiny_preset
+from tests.spaces.tools import arrays, first_step
+from tests.spaces.tools import small as small_model
 from tf_dt import InputError
 from tf_dt.ops import random
 from tf_dt.policies.export import export_stored
@@ -102,6 +104,8 @@ FAMILIES = [
     ("multi_game_dt_10m", "atari", slow),
     ("multi_game_dt_small", "atari", release),
     ("multi_game_cql_small", "atari", release),
+    ("iql", "continuous", release),
+    ("td3_bc", "continuous", release),
     ("dt_atari", "atari", release),
     ("dt", "discrete", release),
     ("dt", "dict", release),
@@ -133,6 +137,33 @@ def test_int8_weights_are_smaller_and_act_almost_alike(format, tmp_path):
         for policy in (tf_dt.load_policy(out), live)
     )
     assert 1e-6 < np.abs(found - expected).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    "format", [pytest.param("litert", marks=slow), pytest.param("onnx", marks=release)]
+)
+def test_labels_words_and_offsets_are_looked_up_outside_the_graph(format, tmp_path):
+    observations = {
+        "weather": np.array(["sun", "rain", "fog", "sun"] * 10),
+        "mission": np.array(["Go left!", "go to the right"] * 20),
+        "clock": 1.7e9 + np.arange(40.0)[:, None] / 8,
+    }
+    declared = {"weather": ["sun", "rain", "fog"], "action": ["sell", "hold", "buy"]}
+    episodes = tf_dt.load_episodes(arrays(observations, np.arange(40) % 3), spaces=declared)
+    live = tf_dt.make_policy(small_model(episodes), runtime="tensorflow")
+    tf_dt.export(live, out := tmp_path / "out", format)
+    seen, action = {key: x[:3] for key, x in observations.items()}, ["buy", "hold", "sell"]
+    found, expected = (
+        x.act(first_step(x, seen) | {"action": action}, seen, [1.0] * 3, [False] * 3)
+        for x in (tf_dt.load_policy(out), live)
+    )
+    assert found.pop("action").tolist() == expected.pop("action").tolist()
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, atol=1e-5, err_msg=key)
+    lookups = json.loads((out / "tf_dt.json").read_text())["export"]["lookups"]
+    assert lookups["action"] == {"labels": declared["action"]}
+    readme = (out / "README.md").read_text("utf-8")
+    assert len(lookups) == 4 and all(f"`export.lookups.{name}`" in readme for name in lookups)
 
 
 def test_a_policy_acts_on_litert_by_default(small):

@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -85,7 +85,7 @@ class GymEnvironments(Environments):
         return self._observe()
 
     def step(self, action: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        actions = self._own_actions(action)
+        actions = self.own_actions(action)
         reward = np.zeros(self.count)
         terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
         for row, left in enumerate(self._steps_left):
@@ -127,6 +127,10 @@ class GymEnvironments(Environments):
             advice = " Without a display, set MUJOCO_GL=egl or osmesa."
             cause = str(error).strip().partition("\n")[0] + advice * ("mujoco" in self.description)
             raise InputError(f"{self.task.name} cannot render: {cause}") from error
+    def presented(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """What `step` would observe, for a single copy that its owner has stepped."""
+        self._observations, self._infos = [observation], [dict(info)]
+        return self._observe()
 
     def close(self) -> None:
         for copy in self._copies if self._owned else ():
@@ -153,7 +157,7 @@ class GymEnvironments(Environments):
             mask = copy.get_wrapper_attr("action_masks")()
         return mask if mask is None else np.hstack(mask)
 
-    def _own_actions(self, action: np.ndarray) -> Any:
+    def own_actions(self, action: np.ndarray) -> Any:
         """For each copy, its action as a member of its space."""
         assert self.task.action is not None
         own = self.task.action.decode(action)

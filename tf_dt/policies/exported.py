@@ -48,6 +48,7 @@ def export(
         raise InputError("Expected a policy from `make_policy(model)`.")
     refuse_options(format, int8)
     policy = for_game(policy, game) if game else policy
+    policy, lookups = (policy, {}) if format == SAVED_MODEL else policy.for_conversion()
     marker = CARD if format == SAVED_MODEL else PORTABLE_CARD
     with storage.new_folder(out, marker) as folder:
         if format == SAVED_MODEL:
@@ -56,7 +57,8 @@ def export(
         else:
             found = formats.write(policy, folder, format, int8)
         names = names_of(policy.act_function)._asdict()
-        about = {"format": format, "int8": int8, "names": names, "check": found}
+        named = {(names["state"] | names["inputs"])[key]: x for key, x in lookups.items()}
+        about = {"format": format, "int8": int8, "names": names, "lookups": named, "check": found}
         card = folder / marker
         card.parent.mkdir(exist_ok=True)
         card.write_text(json.dumps(dataclasses.asdict(policy.card) | {"export": about}, indent=2))

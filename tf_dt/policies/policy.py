@@ -15,6 +15,7 @@ from tf_dt.models.unused import refuse_unused
 from tf_dt.policies import boundary
 from tf_dt.policies.actor import Actor
 from tf_dt.policies.card import PolicyCard
+from tf_dt.policies.lookups import Lookups, lookups_of
 from tf_dt.policies.own_forms import OwnForms, finite
 from tf_dt.policies.portable import fastest
 from tf_dt.policies.portable.runner import Runner
@@ -40,6 +41,7 @@ class Policy:
     Attributes:
         weights: What owns the functions' variables: a `Snapshot`, or the loaded SavedModel.
         asked_runtime: `auto`, `tensorflow` or `litert`.
+        numeric: The two functions without the lookups of labels, words and offsets, if it has any.
     """
 
     initial_state_function: Any
@@ -47,6 +49,7 @@ class Policy:
     card: PolicyCard
     weights: Any
     asked_runtime: str = "auto"
+    numeric: tuple[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.asked_runtime not in fastest.RUNTIMES:
@@ -72,6 +75,12 @@ class Policy:
         return self._forms.outward(
             self._act(state, observation, finite("reward", reward), is_first)
         )
+
+    def for_conversion(self) -> tuple["Policy", Lookups]:
+        """A policy with the functions that a converter reads, and what they leave to a caller."""
+        if not self.numeric:
+            return self, {}
+        return Policy(*self.numeric, self.card, self.weights), lookups_of(self.card.data)
 
     @functools.cached_property
     def _forms(self) -> OwnForms:
@@ -129,19 +138,22 @@ def make_policy(
         with snapshot.in_use():
             return actor.act(state, observation, reward, is_first)
 
-    def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
-        if card.jpeg:  # XLA has no JPEG codec.
-            observation = map_observation(_through_jpeg, observation)
-        arguments = *boundary.inward(model.data, state, observation), reward, is_first
-        return boundary.outward(model.data, compiled(*arguments))
+    def functions(lookups: Lookups) -> tuple[Any, Any]:
+        def act(state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
+            if card.jpeg:  # XLA has no JPEG codec.
+                observation = map_observation(_through_jpeg, observation)
+            arguments = *boundary.inward(card.data, state, observation, lookups), reward, is_first
+            return boundary.outward(card.data, compiled(*arguments), lookups)
 
-    def initial_state(batch_size: Tensor, seed: Tensor) -> State:
-        return boundary.outward(model.data, actor.initial_state(batch_size, seed))
+        def initial_state(batch_size: Tensor, seed: Tensor) -> State:
+            return boundary.outward(card.data, actor.initial_state(batch_size, seed), lookups)
 
-    act_function = graph_function(act, *_signature(initial_state(1, 0), model.data))
-    act_function.get_concrete_function()  # Now, before anything in the model can change.
-    initial = graph_function(initial_state, *[tf.TensorSpec((), tf.int32)] * 2)
-    return Policy(initial, act_function, card, snapshot, runtime)
+        act_function = graph_function(act, *_signature(initial_state(1, 0), card.data, lookups))
+        act_function.get_concrete_function()  # Now, before anything in the model can change.
+        return graph_function(initial_state, *[tf.TensorSpec((), tf.int32)] * 2), act_function
+
+    numeric = functions(lookups) if (lookups := lookups_of(card.data)) else None
+    return Policy(*functions({}), card, snapshot, runtime, numeric)
 
 
 def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
@@ -150,13 +162,13 @@ def following(model: WindowModel) -> tuple[Policy, Callable[[], None]]:
     return policy, graph_function(policy.weights.catch_up)
 
 
-def _signature(state: State, data: DataSpec) -> list[Any]:
+def _signature(state: State, data: DataSpec, lookups: Lookups) -> list[Any]:
     def batched(name: str, shape: Any, dtype: Any) -> tf.TensorSpec:
         return tf.TensorSpec((None, *shape), dtype, name=re.sub(r"\W", "_", name, flags=re.ASCII))
 
     parts = {
         name: batched(name.replace("/", "__", 1), x.shape, x.dtype)
-        for name, x in boundary.observation_inputs(data).items()
+        for name, x in boundary.observation_inputs(data, lookups).items()
     }
     return [
         {key: batched(key, x.shape[1:], x.dtype) for key, x in state.items()},

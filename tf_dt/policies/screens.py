@@ -13,6 +13,9 @@ from tf_dt.policies.signatures import act_specs
 from tf_dt.runtime.graphs import graph_function
 from tf_dt.specs import State, Tensor
 
+_HALF = 0.5 + 2e-4
+"""So that a mean of exactly one half, which is common, rounds up on any runtime."""
+
 
 def for_game(policy: Policy, game: str) -> Policy:
     """A policy whose `act` takes RGB screens, and whose `action` indexes the game's minimal set.
@@ -53,17 +56,15 @@ def for_game(policy: Policy, game: str) -> Policy:
 
 def as_frames(screens: Tensor) -> Tensor:
     """The emulator's grey, the brighter of two screens, and the mean over each pixel's area."""
-    grey = tf.reduce_sum(tf.cast(screens, tf.float32) * games.LUMINANCE, axis=-1)
-    frames = tf.floor(tf.reduce_max(grey, axis=1) + 0.5)
+    # Sums of whole numbers are exact, and so round alike on any runtime.
+    weights = np.round(np.float32(games.LUMINANCE) * 10_000)
+    grey = tf.reduce_sum(tf.cast(screens, tf.float32) * weights, axis=-1)
+    frames = tf.floor((tf.reduce_max(grey, axis=1) + 5000.5) / 10_000)
     for axis in (1, 2):
         places, shares = _area_taps(frames.shape[axis], games.FRAME.shape[axis - 1])
         shares = shares[..., None] if axis == 1 else shares
         frames = tf.reduce_sum(tf.gather(frames, places, axis=axis) * shares, axis=axis + 1)
     return tf.cast(tf.floor(frames + _HALF)[..., None], tf.uint8)
-
-
-# A mean of exactly one half, which areas of whole pixels often have, rounds alike on any runtime.
-_HALF = 0.5 + 2e-4
 
 
 def _area_taps(source: int, target: int) -> tuple[Any, Any]:

@@ -50,5 +50,10 @@ def human_reference(bare: gymnasium.Env) -> Reference | None:
     kwargs = bare.spec.kwargs if bare.spec and isinstance(bare, ale_py.AtariEnv) else {}
     if kwargs.get("mode") or kwargs.get("difficulty"):
         return None
-    titles = {rom: title for title, rom in games.ROMS.items()}
-    return published_reference("human", titles.get(kwargs.get("game", ""), ""))
+    return published_reference("human", game_of(bare) or "")
+
+
+def game_of(bare: gymnasium.Env) -> str | None:
+    """The title of a game that was made from its id."""
+    rom = bare.spec.kwargs.get("game") if bare.spec and isinstance(bare, ale_py.AtariEnv) else None
+    return next((title for title, name in games.ROMS.items() if name == rom), None)

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tf_dt.errors import InputError
+from tf_dt.ops.words import FIRST_WORD
 from tf_dt.policies.card import PolicyCard
 from tf_dt.policies.signatures import act_specs
-from tf_dt.specs import State, from_observation_items
+from tf_dt.specs import ArraySpec, State, from_observation_items, observation_items
 
 Act: TypeAlias = Callable[[State, Any, Any, Any], State]
 
@@ -59,8 +60,8 @@ class Probe:
         for state, is_first in self._cases(exact):
             inputs = self._inputs(is_first)
             found, expected = quantized(state, *inputs), exact(state, *inputs)
-            key = "action_logits" if "action_logits" in expected else "action"
-            sizes = np.subtract(space.high, space.low) if key == "action" else np.abs(expected[key])
+            key = "action_logits" if space.choices else space.leaves[0].name("action")
+            sizes = np.abs(expected[key]) if space.choices else np.subtract(space.high, space.low)
             size = max(np.mean(sizes), 1e-3)
             changes += list(np.abs(found[key] - expected[key]).reshape(ROWS, -1).mean(1) / size)
         if not (change := float(np.median(changes))) <= INT8_TOLERANCE:
@@ -85,8 +86,13 @@ class Probe:
         shape, dtype = (ROWS, *spec.shape[1:]), spec.dtype.name
         if dtype == "uint8":
             return self._random.integers(256, size=shape, dtype=np.uint8)
-        offsets = np.reshape(self._card.data.offsets.get(name, np.zeros(shape[1:])), shape[1:])
-        return (self._random.normal(size=shape) + offsets).astype(dtype)
+        part = observation_items(self._card.data.observation).get(name, ArraySpec((), dtype))
+        if part.words is not None:
+            return self._random.integers(FIRST_WORD + len(part.words), size=shape).astype(dtype)
+        if choice := part.categories:
+            drawn = self._random.integers(choice.each(choice.counts), size=(ROWS, choice.size))
+            return (drawn + choice.each(choice.starts)).reshape(shape).astype(dtype)
+        return self._random.normal(size=shape).astype(dtype)
 
 
 def _difference(found: Any, expected: Any) -> float:

@@ -38,12 +38,14 @@ def converted(policy: "Policy") -> litert.LiteRtRunner | None:
 
 
 def _checked(policy: "Policy") -> litert.LiteRtRunner:
+    policy, lookups = policy.for_conversion()
     act = policy.act_function
     runner = litert.LiteRtRunner(litert.convert(act), names_of(act))
     # The same operations as the policy's own, without the seconds that XLA takes to compile them.
     plain = graph_function(inlined(act, {}), *act.input_signature)
     try:
-        Probe(act, policy.card, policy.initial_state(ROWS)).compare(runner, plain)
+        Probe(act, policy.card, policy.initial_state_function(ROWS, 0)).compare(runner, plain)
     except Mismatch as error:
         raise Mismatch(f"LiteRT does not run this policy correctly. {error}") from None
+    runner.lookups = lookups
     return runner

@@ -6,6 +6,7 @@ from typing import Any
 
 from tf_dt.errors import InputError
 from tf_dt.policies.card import PolicyCard
+from tf_dt.policies.lookups import lookups_of
 from tf_dt.policies.policy import Policy
 from tf_dt.policies.portable import litert, onnx
 from tf_dt.policies.portable.check import ROWS, Mismatch, Probe
@@ -27,7 +28,7 @@ def write(policy: Policy, folder: Path, format: str, int8: bool) -> dict[str, fl
     """Returns the differences that its checks found."""
     convert, runner = FORMATS[format]
     functions = policy.act_function, policy.initial_state_function
-    names, start = names_of(policy.act_function), policy.initial_state(ROWS, seed=1)
+    names, start = names_of(policy.act_function), policy.initial_state_function(ROWS, 1)
     probe, files = Probe(policy.act_function, policy.card, start), convert(*functions)
     try:
         exact = runner(files, names)
@@ -47,4 +48,5 @@ def load(folder: Path, format: str, card: PolicyCard, names: Names) -> Policy:
     require_packages(format, converting=False)
     kind = FORMATS[format][1]
     runner = kind({name: (folder / name).read_bytes() for name in kind.files}, names)
+    runner.lookups = lookups_of(card.data)
     return Policy(runner.initial_state, runner, card, None)

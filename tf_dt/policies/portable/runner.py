@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 
 from tf_dt.errors import InputError
+from tf_dt.policies.lookups import Lookups, as_numbers
 from tf_dt.policies.signatures import Names
 from tf_dt.specs import ArraySpec, State, observation_items
 
@@ -26,6 +27,7 @@ class Runner:
 
     Attributes:
         specs: One row of each input of `act`, by its name in the files.
+        lookups: Those that it makes for the files' graphs.
     """
 
     runtime: ClassVar[str]
@@ -34,6 +36,7 @@ class Runner:
 
     def __init__(self, files: Mapping[str, bytes], names: Names) -> None:
         self.names = names
+        self.lookups: Lookups = {}
         allowed = os.environ.get("OMP_NUM_THREADS", "")
         cores = int(allowed) if allowed.isdigit() and int(allowed) else joblib.cpu_count()
         # Handing a small product to another thread takes longer than the product.
@@ -49,7 +52,7 @@ class Runner:
 
     def initial_state(self, batch_size: int, seed: int) -> State:
         state = self.start(np.array(batch_size, np.int32), np.array(seed, np.int32))
-        return {key: state[name].view(Array) for key, name in self.names.state.items()}
+        return self._state([state[name] for name in self.names.state.values()])
 
     def __call__(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
         if state.keys() != self.names.state.keys():
@@ -60,16 +63,22 @@ class Runner:
         for given, names in ((state, self.names.state), (others, self.names.inputs)):
             for key, name in names.items():
                 spec, array = self.specs[name], np.asarray(given[key])
+                if key in self.lookups:
+                    array = as_numbers(key, self.lookups[key], array)
                 if array.dtype != spec.dtype or array.shape != batch + spec.shape:
-                    array = _fitted(given[key], ArraySpec(batch + spec.shape, spec.dtype), name)
+                    array = _fitted(array, ArraySpec(batch + spec.shape, spec.dtype), name)
                 inputs[name] = array
-        outputs = self.step(inputs, batch[0])
-        return {key: x.view(Array) for key, x in zip(self.names.state, outputs, strict=True)}
+        return self._state(self.step(inputs, batch[0]))
+
+    def _state(self, outputs: list[np.ndarray]) -> State:
+        state = {key: x.view(Array) for key, x in zip(self.names.state, outputs, strict=True)}
+        for key in self.lookups.keys() & state.keys():
+            state[key] = np.array(self.lookups[key]["labels"])[state[key]].view(Array)
+        return state
 
 
-def _fitted(given: Any, spec: ArraySpec, name: str) -> np.ndarray:
+def _fitted(array: np.ndarray, spec: ArraySpec, name: str) -> np.ndarray:
     """Any numbers become floats, but nothing becomes an integer that it is not."""
-    array = np.asarray(given)
     if array.dtype.kind in "biuf" and array.shape == spec.shape:
         cast = array.astype(spec.dtype)
         if cast.dtype.kind == "f" or np.array_equal(cast, array):
