@@ -17,9 +17,9 @@ def compare(run, episodes, formats):
             export_stored(run, folder, format=format, int8=True)
             rounded = tf_dt.evaluate(tf_dt.load_policy(folder), episodes=episodes).summary["games"]
         for game, score in exact.items():
-            (low, high), mean = score.interval, rounded[game].mean
+            (low, high), mean = score["interval"], rounded[game]["mean"]
             print(
-                f"{game}: {score.mean:.1f} ({low:.1f} to {high:.1f}) in float32, and {mean:.1f} "
+                f"{game}: {score['mean']:.1f} ({low:.1f} to {high:.1f}) in float32, and {mean:.1f} "
                 f"in int8 on {format}, {'inside' if low <= mean <= high else 'OUTSIDE'} that"
             )
 

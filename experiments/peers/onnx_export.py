@@ -9,7 +9,7 @@ from onnxruntime import quantization
 
 
 def exported(module, examples, int8=False):
-    """`run(*arrays)`, for arrays of the examples' shapes. Fixed shapes let it fold and fuse most."""
+    """`run(*arrays)`, for arrays of the examples' shapes. Fixed shapes let it fuse the most."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(
         os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0))

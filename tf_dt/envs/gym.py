@@ -127,6 +127,7 @@ class GymEnvironments(Environments):
             advice = " Without a display, set MUJOCO_GL=egl or osmesa."
             cause = str(error).strip().partition("\n")[0] + advice * ("mujoco" in self.description)
             raise InputError(f"{self.task.name} cannot render: {cause}") from error
+
     def presented(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """What `step` would observe, for a single copy that its owner has stepped."""
         self._observations, self._infos = [observation], [dict(info)]

@@ -29,13 +29,23 @@ def convert(act: Any, initial_state: Any = None, int8: bool = False) -> dict[str
         tf.saved_model.save(tf.Module(), folder, signatures)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, list(signatures))
         converter.optimizations = [tf.lite.Optimize.DEFAULT] * int8
+        converter.allow_custom_ops = True  # They are refused below, with less noise.
         try:
-            return {FILE: converter.convert()}
+            content = converter.convert()
         except Exception as error:  # The converter's own class is not public.
-            if missing := re.findall(r"'(?:tf|tfl)\.(\w+)' op ", str(error)):
-                raise Unsupported(missing) from error
-            cause = re.search("error: (.*)|$", str(error))[1] or error  # type: ignore[index]
+            cause = next(iter(re.findall("error: (.*)", str(error))), error)
             raise InputError(f"LiteRT's converter failed on this policy: {cause}") from error
+    if missing := _custom_operations(content):
+        raise Unsupported(missing)
+    return {FILE: content}
+
+
+def _custom_operations(content: bytes) -> list[str]:
+    from ai_edge_litert.schema_py_generated import Model
+
+    model = Model.GetRootAs(content)
+    codes = (model.OperatorCodes(at).CustomCode() for at in range(model.OperatorCodesLength()))
+    return [code.decode() for code in codes if code]
 
 
 class LiteRtRunner(Runner):

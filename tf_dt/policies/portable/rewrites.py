@@ -16,10 +16,15 @@ _ERFINV_TAIL = (
 )
 
 
-def _low_bits(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
-    """An `and` with 2^n - 1 is a remainder, also for negative numbers."""
+def _masked(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
+    """An `and` with a float's sign bit is a comparison, and one with 2^n - 1 a remainder."""
     value = tf.get_static_value(mask)
-    if value is None or value.ndim or not 0 < value < bits.dtype.max or value & (value + 1):
+    if value is None or value.ndim:
+        return None
+    if value == bits.dtype.min and bits.op.type == "Bitcast":  # Keras's argmax looks for -0.
+        real = bits.op.inputs[0]
+        return tf.where((real < 0) | (1 / real < 0), mask, tf.zeros_like(mask))
+    if not 0 < value < bits.dtype.max or value & (value + 1):
         return None
     return bits % (int(value) + 1)
 
@@ -52,7 +57,7 @@ def _erfinv(x: tf.Tensor) -> tf.Tensor:
 
 
 SHARED: Rewrites = {
-    "BitwiseAnd": _low_bits,
+    "BitwiseAnd": _masked,
     "SelectV2": _select,
     "ZerosLike": _zeros_like,
     "ConcatV2": _concatenate,
