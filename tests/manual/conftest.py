@@ -20,9 +20,9 @@ def shrunk():
         original = getattr(owner, name)
         patch.setattr(owner, name, lambda *args, **named: wrapper(original, *args, **named))
 
-    def build_model(original, config, episodes):
+    def build_model(original, config, *arguments):
         settings = config.model_dump()
-        return original(config.parse(settings, tiny_sizes(settings)), episodes)
+        return original(config.parse(settings, tiny_sizes(settings)), *arguments)
 
     def make_plan(original, requested, *args):
         small = {"training": {"steps": 2, "batch_size": 2}}

@@ -82,7 +82,9 @@ def test_labels_go_in_and_out_of_the_exported_graph(tmp_path):
     assert episodes.spec.decode_observation(episode.observation)["weather"].tolist() == [
         *weather[:10]
     ]
-    policy = tf_dt.make_policy(small(episodes))
+    model = small(episodes)
+    model.observation_tokens.categories.table.assign(np.eye(3, 16))
+    policy = tf_dt.make_policy(model)
     state = first_step(policy, {"weather": weather[:3]})
     assert state["action"].tolist() == [labels[x] for x in np.argmax(state["action_logits"], 1)]
     with pytest.raises(tf_dt.InputError, match="one of 'sun', 'rain', 'Sun', but is 'fog'"):

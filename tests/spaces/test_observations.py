@@ -63,6 +63,8 @@ def test_what_is_ambiguous_stays_numbers_until_it_is_declared():
 def test_a_discrete_observation_is_no_quantity():
     space = spaces.Tuple([spaces.Discrete(50, start=7), spaces.MultiDiscrete([2, 3])])
     model = small(tf_dt.load_episodes(logs(Sampled(space))), width=64)
+    table = model.observation_tokens.categories.table
+    table.assign(RANDOM.normal(size=table.shape))
     rooms = np.arange(6, 58, dtype=np.float32)[:, None]
     tokens = np.array(model.observation_tokens({"0": rooms, "1": np.zeros((52, 1, 2), np.float32)}))
     assert np.linalg.matrix_rank(tokens[1:-1, 0, 0]) == 50  # A linear map of the id would give 2.
@@ -70,6 +72,15 @@ def test_a_discrete_observation_is_no_quantity():
     assert tf_dt.evaluate(tf_dt.make_policy(model), Sampled(space), 1).games["Sampled"].returns == [
         5
     ]
+
+
+def test_a_policy_draws_its_action_only_in_a_state_that_training_never_saw():
+    model = small(tf_dt.load_episodes(arrays(np.arange(40) % 2 * 2)))
+    model.observation_tokens.categories.table.assign(np.float32([[1], [0], [1]]).repeat(16, 1))
+    actions = np.reshape(
+        first_step(tf_dt.make_policy(model), np.arange(4).repeat(50))["action"], (4, 50)
+    )
+    assert np.ptp(actions, axis=1).tolist() == [0, 1, 0, 1]
 
 
 def test_a_grid_of_symbols_is_categories_in_memory_and_streamed(tmp_path):

@@ -12,11 +12,12 @@ import numpy as np
 from tf_dt.data import selection
 from tf_dt.data.description import data_spec, fingerprint
 from tf_dt.data.indexing.index import ENTRY, Index, join, renumbered
+from tf_dt.data.outliers import usual_action_range
 from tf_dt.data.reading import read_entries
 from tf_dt.data.source import Episode, Shard
 from tf_dt.envs.atari import games
 from tf_dt.errors import InputError, unknown
-from tf_dt.specs import DataSpec, ReturnRange, Task, WindowSpec
+from tf_dt.specs import DataSpec, ObservationSpec, ReturnRange, Task, WindowSpec
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -101,6 +102,16 @@ class Episodes:
         """
         moments = self.index.moments[key]
         return moments.mean.copy(), moments.deviation
+
+    @cached_property
+    def usual_action_range(self) -> tuple[tuple[float, ...], ...]:
+        """Bounds by percentiles, if continuous actions have outliers and no declared bounds."""
+        return usual_action_range(self)
+
+    @property
+    def stored_observation(self) -> ObservationSpec:
+        assert self.index.observation is not None
+        return self.index.observation
 
     def returns(self, clip_rewards: bool = False) -> np.ndarray:
         """Each episode's sum of rewards, as stored or clipped to [-1, 1]."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from tf_dt.data.episodes import Episodes
 from tf_dt.data.formats import is_list_of_paths
+from tf_dt.data.formats.declared import joined_labels
 from tf_dt.data.formats.paths import is_table
 from tf_dt.data.formats.tables import roles
 from tf_dt.data.indexing.index import Index, join
@@ -77,6 +78,17 @@ def load_episodes(
             raise InputError(next(iter(index.faults.values())))
         parts.append((index, len(shards), found[0].name))
         shards += found
+    if labels := joined_labels([task for index, _, _ in parts for task in index.tasks]):
+        options: dict[str, Any] = {
+            "split": split,
+            "observation_keys": observation_keys,
+            "fields": fields,
+            "columns": columns,
+            "remembered": remembered,
+        }
+        return load_episodes(
+            *sources, spaces=declared | labels, allow_faults=allow_faults, **options
+        )
     episodes = _with_named_tasks(shards, parts[0][0] if len(parts) == 1 else join(parts))
     _ = episodes.spec  # Refuses tasks whose actions differ, now rather than at first use.
     return episodes

@@ -97,6 +97,15 @@ def _actions(episodes: Episodes, tasks: Mapping[str, Episodes]) -> Iterator[str]
                 "all actions are whole numbers, read as continuous: if they are choices, pass "
                 "`--space action=discrete`"
             )
+        if usual := episodes.usual_action_range:
+            cut = np.not_equal(usual, [spec.action.low, spec.action.high]).any(axis=0)
+            first = int(cut.argmax())
+            yield (
+                f"action has outliers in {cut.sum()} of {len(cut)} features, so a policy keeps "
+                f"near their 1st to 99th percentiles: feature {first} from {usual[0][first]:.3g} "
+                f"to {usual[1][first]:.3g}, not {moments.low[first]:.3g} to "
+                f"{moments.high[first]:.3g}. `--set model.action_range=[]` keeps the whole range"
+            )
         return
     for name, part in tasks.items():
         legal = {x for task in part.tasks for x in task.legal_actions or range(spec.action.size)}

@@ -26,7 +26,14 @@ from tf_dt.layers.tokenizers import (
     tokenizer_named,
 )
 from tf_dt.ops.views import last_steps
-from tf_dt.specs import ArraySpec, ObservationSpec, Tensor, instruction_embedding, observation_items
+from tf_dt.specs import (
+    ACTION_MASK,
+    ArraySpec,
+    ObservationSpec,
+    Tensor,
+    instruction_embedding,
+    observation_items,
+)
 
 ROUNDING_NOISE = 1e-14
 """A feature whose deviation is below this share of the largest counts as constant."""
@@ -106,6 +113,18 @@ class ObservationTokens(keras.layers.Layer):
             return instruction[:, :, None]
         joined = ops.concatenate(tokens, axis=2)
         return joined if instruction is None else joined + instruction[:, :, None]
+
+    def is_new_state(self, observation: Any) -> Tensor:
+        """If one category is all of the `[batch, ...]` observation, whether training never saw it.
+
+        For any other observation it is None, since the model has something else to go by.
+        """
+        parts = observation_items(observation)
+        parts.pop(f"observation/{ACTION_MASK}", None)
+        if self.categories is None or len(parts) > 1 or len(self.categories.counts) > 1:
+            return None
+        vector = self.categories.vectors(ops.reshape(parts[self.category_keys[0]], (-1, 1)))
+        return ops.max(ops.abs(vector), axis=(1, 2)) == 0
 
     def _instruction(self, steps: dict[str, Tensor]) -> Tensor:
         if not self.texts:

@@ -1,6 +1,5 @@
 """Categories, grids of symbols and instructions, each as one `[batch, time, width]` vector."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,10 @@ from tf_dt.specs import ArraySpec, Tensor
 CELL_WIDTH, WORD_WIDTH = 16, 64
 MOST_SYMBOLS, MOST_CELL_CHANNELS = 64, 8
 
+CATEGORY_DROPOUT = 0.05
+CATEGORY_GAIN = 4.0
+"""A category is in few batches, so its vector must move faster than other weights do."""
+
 EMBEDDING_DROPOUT = 0.5
 """The share of training windows without the data's embedding, from which the words are learned."""
 
@@ -27,7 +30,11 @@ def is_grid(spec: ArraySpec) -> bool:
 
 
 class CategoryEmbedding(keras.layers.Layer):
-    """The sum of a learned vector for each entry's category. An unknown category adds nothing."""
+    """The sum of a learned vector for each entry's category.
+
+    The vectors start at zero, so a category that the data lacks adds nothing. Training sometimes
+    hides a category, from which the model learns what to do without it.
+    """
 
     def __init__(self, parts: Sequence[Part], width: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -36,14 +43,21 @@ class CategoryEmbedding(keras.layers.Layer):
             for name in ("counts", "starts")
         )
         self.firsts = np.cumsum(self.counts, dtype=np.int32) - self.counts
-        start = _normal(0.5 / math.sqrt(len(self.counts)))
-        self.table = self.add_weight((int(self.counts.sum()), width), start, name="table")
+        self.table = self.add_weight((int(self.counts.sum()), width), "zeros", name="table")
+        self.bias = self.add_weight((width,), _normal(0.1), name="bias")
+        self.dropout = Dropout(CATEGORY_DROPOUT, dtype="float32")
 
-    def call(self, values: Tensor) -> Tensor:
+    def call(self, values: Tensor, training: bool = False) -> Tensor:
+        vectors = self.vectors(values)
+        shown = self.dropout(ops.ones_like(values), training=training) > 0
+        vectors *= ops.cast(shown, vectors.dtype)[..., None]
+        return CATEGORY_GAIN * ops.sum(vectors, axis=2) + self.bias
+
+    def vectors(self, values: Tensor) -> Tensor:
         index = ops.cast(values, "int32") - self.starts
         inside = ops.minimum(ops.maximum(index, 0), self.counts - 1)
         vectors = look_up(self.table, inside + self.firsts)
-        return ops.sum(vectors * ops.cast(inside == index, vectors.dtype)[..., None], axis=2)
+        return vectors * ops.cast(inside == index, vectors.dtype)[..., None]
 
 
 class GridEmbedding(keras.layers.Layer):

@@ -20,6 +20,7 @@ from tf_dt.models.data import Data
 from tf_dt.models.optimizer import ParameterGroup
 from tf_dt.models.terms import Term
 from tf_dt.ops import replicas
+from tf_dt.ops.actions import centre_and_radius
 from tf_dt.ops.views import blank_padding
 from tf_dt.runtime.hardware import best_precision, refuse_beyond_memory
 from tf_dt.runtime.private_api import skip_symbolic_build
@@ -177,6 +178,13 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
             raise InputError(f"action_range must be two lists, each with a bound for {action}.")
         return dataclasses.replace(action, low=bounds[0], high=bounds[1])
 
+    def without_outliers(self, action: Tensor) -> Tensor:
+        """Clips actions that lie beyond a given `action_range` by more than half of it."""
+        if self.data.action.discrete or not self.config.action_range:
+            return action
+        centre, radius = centre_and_radius(*self.config.action_range)
+        return ops.minimum(ops.maximum(action, centre - 2 * radius), centre + 2 * radius)
+
     def encoders(self) -> list[ObservationTokens]:
         """Every layer that takes raw observations."""
         return [x for x in named_layers(self).values() if isinstance(x, ObservationTokens)]
@@ -192,6 +200,9 @@ class WindowModel(Step, keras.Model, metaclass=_BuiltOnceMade):
                 functools.partial(_as_field, key), window[key], blank[key]
             )
             for key in keys
+        }
+        kept |= {
+            key: self.without_outliers(kept[key]) for key in {"action", "later_action"} & {*kept}
         }
         shape = ops.shape(keras.tree.flatten(kept)[0])[:2]
         valid = ops.cast(window["valid"], "bool") if "valid" in window else ops.ones(shape, "bool")

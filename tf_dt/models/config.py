@@ -50,14 +50,15 @@ class ModelConfig(Settings, frozen=True):
     Attributes:
         family: The name under which the model's class is registered.
         action_range: The lowest and the highest of each continuous action, which the model sees
-            as -1 and 1. By default they are the data's.
+            as -1 and 1. By default they are the data's, without outliers.
+        plain_observations: Read each array as it is stored: no categories, frames or mask.
         kept_with_weights: Settings that weights are trained under. A run that resumes, or starts
             from another's weights, keeps them rather than choose them from its own data.
         fine_tuning: What `fine_tune` changes in the settings of a run of this algorithm.
         learns_online: It can learn from a replay that its own ε-greedy policy fills.
     """
 
-    kept_with_weights: ClassVar[tuple[str, ...]] = ("action_range",)
+    kept_with_weights: ClassVar[tuple[str, ...]] = ("action_range", "plain_observations")
     fine_tuning: ClassVar[dict[str, Any]] = {}
     learns_online: ClassVar[bool] = False
 
@@ -65,6 +66,7 @@ class ModelConfig(Settings, frozen=True):
     width: Width
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     standardise: bool = True
+    plain_observations: bool = False
     vector_tokenizer: str = "linear"
     clip_rewards: bool = False
     action_range: tuple[tuple[float, ...], ...] = Field(default=(), max_length=2)
@@ -93,12 +95,15 @@ class ModelConfig(Settings, frozen=True):
         Args:
             chosen: The model's settings so far, not yet validated. They override these.
         """
-        return {"inference": {"action_temperature": 0.0}}
+        fitted: dict[str, Any] = {"inference": {"action_temperature": 0.0}}
+        if "action_range" not in chosen and episodes.usual_action_range:
+            fitted["action_range"] = episodes.usual_action_range
+        return fitted
 
     @classmethod
     def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that releases up to 0.3.0 stored, as those that now give the same model."""
-        return dict(stored)
+        return {**stored, "plain_observations": True}
 
     def clips_rewards_of(self, data: DataSpec) -> bool:
         """Data that was stored clipped can only be learned, and acted on, in clipped units."""

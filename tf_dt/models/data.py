@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from tf_dt.specs import DataSpec, ReturnRange
+from tf_dt.specs import DataSpec, ObservationSpec, ReturnRange
 
 SAMPLED_STEPS, SAMPLED_EPISODES = 200_000, 5000
 
@@ -26,6 +26,10 @@ class Data(Protocol):
     def reward_range(self) -> tuple[float, float]: ...
     @property
     def has_time_outs(self) -> bool: ...
+    @property
+    def usual_action_range(self) -> tuple[tuple[float, ...], ...]: ...
+    @property
+    def stored_observation(self) -> ObservationSpec: ...
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Any]: ...

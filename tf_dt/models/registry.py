@@ -14,7 +14,7 @@ import keras
 from tf_dt.errors import InputError, unknown
 from tf_dt.models.config import ModelConfig
 from tf_dt.models.data import Data
-from tf_dt.ops.alignment import read_like
+from tf_dt.ops.alignment import as_stored, read_like
 from tf_dt.settings import read_toml
 from tf_dt.specs import DataSpec
 
@@ -82,7 +82,10 @@ def build_model(config: ModelConfig, episodes: Data, like: DataSpec | None = Non
         )
     returns = episodes.return_ranges(config.clips_rewards_of(episodes.spec))
     kind = family_of({"family": config.family})
-    data = read_like(episodes.spec, like) if like else episodes.spec
+    data = episodes.spec
+    if config.plain_observations:
+        data = as_stored(data, episodes.stored_observation)
+    data = read_like(data, like) if like else data
     model = kind(data, config, returns if config.reads_returns else {})
     model.adapt(episodes)
     return model

@@ -1,8 +1,10 @@
 """For models that predict the data's own returns, actions and rewards: heads, tokens and terms.
 
-Such a model keeps what `make_heads` gives as `fields`, and a `ReturnDetail` as `return_detail`.
+Such a model keeps what `make_heads` gives as `fields`, a `ReturnDetail` as `return_detail`, and
+what `make_later_actions` gives as `later_actions`.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -15,12 +17,13 @@ from pydantic import Field
 
 from tf_dt.layers import heads
 from tf_dt.layers.tokenizers import linear_embedding
+from tf_dt.models.chunks import LaterActions
 from tf_dt.models.config import ModelConfig
 from tf_dt.models.data import Data, returns_to_go, sample_episodes
 from tf_dt.models.terms import Term
 from tf_dt.ops import actions
 from tf_dt.ops.views import blank_padding, last_steps
-from tf_dt.specs import Tensor, Window
+from tf_dt.specs import Tensor, Window, WindowSpec
 
 WINDOW_KEYS = {"return": "return_to_go", "action": "action", "reward": "reward"}
 
@@ -53,6 +56,7 @@ class SupervisedConfig(ModelConfig, frozen=True):
     reward_loss_weight: float = Field(default=1.0, ge=0)
     action_head: str = "auto"
     squash_actions: bool = True
+    action_chunk: int = Field(default=1, ge=1, le=1000)
 
     @pydantic.model_validator(mode="after")
     def _check_returns(self) -> Self:
@@ -80,7 +84,7 @@ class SupervisedConfig(ModelConfig, frozen=True):
     @classmethod
     def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         scale = max(stored.get("return_scale", 1.0), 1e-6)
-        return {**stored, "truncate_returns": True, "return_scale": scale}
+        return super().from_version_1(stored) | {"truncate_returns": True, "return_scale": scale}
 
     @property
     def needs_rewards(self) -> bool:
@@ -159,6 +163,25 @@ def make_return_detail(model: Any, width: int) -> ReturnDetail | None:
     return ReturnDetail(steps, width, dtype=model.dtype_policy) if steps else None
 
 
+def make_later_actions(model: Any, width: int) -> LaterActions | None:
+    count = model.config.action_chunk - 1
+    return LaterActions(count, width, dtype=model.dtype_policy) if count else None
+
+
+def with_later_actions(model: Any, spec: WindowSpec) -> WindowSpec:
+    """The windows of a model that may predict chunks."""
+    if (later := _later_actions(model)) is None:
+        return spec
+    return dataclasses.replace(spec, fields=later.window_fields(model.data.action))
+
+
+def predict(model: Any, slot: str, hidden: Tensor) -> dict[str, Tensor]:
+    outputs = model.fields[slot].predict(hidden)
+    if slot == "action" and (later := _later_actions(model)) is not None:
+        outputs |= later.outputs(model, hidden)
+    return outputs
+
+
 def adapt(model: Any, episodes: Data) -> None:
     if model.return_detail is not None:
         model.return_detail.adapt(episodes, model.clips_rewards)
@@ -183,13 +206,14 @@ def tokens(model: Any, steps: Window) -> dict[str, Tensor]:
 
 def predictions(model: Any, hidden: Mapping[str, Tensor], valid: Tensor) -> dict[str, Tensor]:
     """`action_logits` or `action`, and so on for each slot in `hidden`. Padding gives zeros."""
-    outputs = [model.fields[slot].predict(state) for slot, state in hidden.items()]
+    outputs = [predict(model, slot, state) for slot, state in hidden.items()]
     return blank_padding({key: x for output in outputs for key, x in output.items()}, valid)
 
 
 def steps_of(model: Any, window: Window) -> Window:
     """The steps that the model predicts for, with their observations only if those hold a mask."""
     keys = [key for key in model.fields_read() if key != "observation" or model.data.masked]
+    keys += ["later_action", "later_valid"] * (_later_actions(model) is not None)
     return last_steps(model.checked(window, keys), model.history_steps)
 
 
@@ -199,15 +223,14 @@ def terms(
     config, found = model.config, dict[str, Term]()
     weights = {"return": config.return_loss_weight, "reward": config.reward_loss_weight}
     if model.data.masked:
-        spec, every = model.data.action, np.ones_like(model.data.playable())
-        logged = actions.one_hots(spec, actions.split(spec, steps["action"])[0])
-        legal = actions.legal(model.data, steps["observation"], every)
-        logits = actions.masked(outputs["action_logits"], legal, also=logged)
+        logits = actions.among_legal(model.data, steps, outputs["action_logits"])
         outputs = {**outputs, "action_logits": logits}
     for slot in predicted_slots(model):
         mask = has_return if slot == "return" else steps["valid"]
         for name, values in model.fields[slot].measure(outputs, steps[WINDOW_KEYS[slot]]).items():
             found[f"{slot}_{name}"] = Term(values, mask, weights.get(slot, 1.0) * (name == "loss"))
+    if (later := _later_actions(model)) is not None:
+        found |= later.terms(model.fields["action"], steps, outputs)
     if bounds := config.bucketed_returns:
         returns = steps["return_to_go"]
         found["returns_clamped"] = Term(ops.clip(returns, *bounds) != returns, steps["valid"], 0.0)
@@ -239,7 +262,13 @@ def unused_settings(model: Any) -> dict[str, str]:
         unused[f"{slot}_loss_weight"] = f"the model does not predict the {slot}"
     if not model.data.action.numbers:
         unused["squash_actions"] = "the actions are discrete"
+    if not hasattr(model, "later_actions"):
+        unused["action_chunk"] = "this algorithm predicts one action; `dt` and `bc` predict chunks"
     return unused
+
+
+def _later_actions(model: Any) -> LaterActions | None:
+    return getattr(model, "later_actions", None)
 
 
 def _finest_step(returns: np.ndarray, lowest: float, highest: float) -> float:

@@ -12,7 +12,7 @@ from keras import ops
 
 from tf_dt.ops import losses
 from tf_dt.ops.sampling import EXCLUDED
-from tf_dt.specs import ACTION_MASK, ActionSpec, DataSpec, Tensor
+from tf_dt.specs import ACTION_MASK, ActionSpec, DataSpec, Tensor, Window
 
 
 def split(spec: ActionSpec, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,6 +80,14 @@ def masked(logits: Tensor, legal: Tensor, also: Tensor = None) -> Tensor:
         also: One-hots of options to keep in any case. A loss must keep the logged action.
     """
     return ops.where(legal if also is None else ops.logical_or(legal, also > 0), logits, EXCLUDED)
+
+
+def among_legal(data: DataSpec, steps: Window, logits: Tensor) -> Tensor:
+    """Logits for a loss on the logged actions of `steps`, without what their masks forbid."""
+    if not data.masked:
+        return logits
+    logged = one_hots(data.action, split(data.action, steps["action"])[0])
+    return masked(logits, legal(data, steps["observation"], np.ones_like(data.playable())), logged)
 
 
 def per_choice(spec: ActionSpec, options: Tensor) -> list[Tensor]:

@@ -11,7 +11,9 @@ from tf_dt.specs import (
     ActionSpec,
     ArraySpec,
     DataSpec,
+    ObservationSpec,
     from_observation_items,
+    map_observation,
     observation_items,
 )
 
@@ -37,6 +39,18 @@ def read_like(data: DataSpec, model: DataSpec) -> DataSpec:
         for task, taken in data.logged_actions.items()
     }
     return dataclasses.replace(data, action=action, logged_actions=logged)
+
+
+def as_stored(data: DataSpec, stored: ObservationSpec) -> DataSpec:
+    """`data`, with each array read as it is stored. Only text and labels have no such reading."""
+
+    def plain(read: ArraySpec, own: ArraySpec) -> ArraySpec:
+        if read.words is not None or (read.categories and read.categories.labels):
+            return read
+        return own if len(own.shape) == 3 else ArraySpec(own.shape, "float32")
+
+    observation = map_observation(plain, data.observation, stored)
+    return dataclasses.replace(data, observation=observation, masked=False)
 
 
 def action_tables(data: DataSpec, model: ActionSpec) -> dict[int, np.ndarray]:

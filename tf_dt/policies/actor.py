@@ -28,6 +28,7 @@ class Actor:
         action_mask     the discrete actions that may be taken; in `decide`, those of this step
         seed            advances with each draw
         action          what `act` chose; overwrite it if another action is taken
+        action_chunk    that action and the likeliest ones after it, if the model predicts chunks
         drawn_action    the same, except where action 0 stands in for an illegal one
         action_logits   before any mask or cut; a Q-network's values
         window/...      the latest steps, as the sampler would give them
@@ -66,19 +67,33 @@ class Actor:
             state["action_logits"] = ops.zeros((batch_size, options), "float32")
         if self.discrete:
             state["drawn_action"] = state["action"]
+        if "later_actions" in model.output_keys:
+            state["action_chunk"] = ops.repeat(
+                state["action"][:, None], model.config.action_chunk, 1
+            )
         return state
 
     def act(self, state: State, observation: Any, reward: Tensor, is_first: Tensor) -> State:
         """Takes an observation and the raw reward of the previous action, and chooses an action."""
         window = self._advance(state, observation, reward, is_first)
-        if not self.model.data.masked:
-            return self.decide(state, window) | _flatten(window)
-        legal = actions.legal(self.model.data, observation, state["action_mask"])
-        decided = self.decide(state | {"action_mask": legal}, window)
-        return decided | _flatten(window) | {"action_mask": state["action_mask"]}
+        data, encoders, now = self.model.data, self.model.encoders(), {}
+        if data.masked:
+            now["action_mask"] = actions.legal(data, observation, state["action_mask"])
+        if encoders and (is_new := encoders[0].is_new_state(observation)) is not None:
+            now["is_new_state"] = is_new
+        decided = self.decide(state | now, window) | _flatten(window)
+        lasting = {key: state[key] for key in now if key in state}
+        return {key: x for key, x in decided.items() if key not in now} | lasting
 
     def choose(self, state: State, outputs: Mapping[str, Tensor]) -> State:
         """Draws from one step's outputs, under the inference settings and the action mask."""
+        state = self._choose(state, outputs)
+        if "later_actions" not in outputs:
+            return state
+        chunk = ops.concatenate([state["action"][:, None], outputs["later_actions"]], axis=1)
+        return state | {"action_chunk": chunk}
+
+    def _choose(self, state: State, outputs: Mapping[str, Tensor]) -> State:
         spec = self.model.data.action
         wanted = ["action_logits", "action_values"] if spec.choices else ["action"]
         if (key := next((key for key in wanted if key in outputs), None)) is None:
@@ -88,7 +103,8 @@ class Actor:
             )
         output = ops.cast(outputs[key], "float32")
         if self.discrete:
-            return self._choose_discrete(state, output)
+            is_new = state.get("is_new_state") if key == "action_logits" else None
+            return self._choose_discrete(state, output, is_new)
         if spec.structured:
             return self._choose_parts(state, output, actions.predicted_numbers(spec, outputs))
         if "action_deviation" not in outputs or not self.inference.action_temperature:
@@ -102,7 +118,7 @@ class Actor:
         bounds = np.array([self.model.action_spec.low, self.model.action_spec.high], np.float32)
         return ops.clip(outputs["action"] + noise * outputs["action_deviation"], *bounds)
 
-    def _choose_discrete(self, state: State, logits: Tensor) -> State:
+    def _choose_discrete(self, state: State, logits: Tensor, is_new: Tensor = None) -> State:
         inference, legal = self.inference, state["action_mask"]
         state = state | {"action_logits": logits}
         if inference.illegal_actions == "mask" or self.model.data.masked:
@@ -110,6 +126,9 @@ class Actor:
         uniform, state["seed"] = random.next_uniform(state["seed"])
         logits = sampling.percentile_cut(logits, inference.action_percentile)
         drawn = sampling.draw(logits, uniform, inference.action_temperature)
+        if is_new is not None and not inference.action_temperature:
+            # In a state that the data lacks, the likeliest action may change nothing, for ever.
+            drawn = ops.where(is_new, sampling.draw(logits, uniform), drawn)
         allowed = ops.any(
             ops.logical_and(legal, drawn[:, None] == np.arange(legal.shape[1], dtype=np.int32)),
             axis=1,

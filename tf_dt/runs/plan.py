@@ -1,5 +1,6 @@
 """From what the user asked for to a run's whole config, and its data."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -139,6 +140,8 @@ def _pretrained_action_range(pretrained: WindowModel, episodes: Episodes) -> dic
     old, new = pretrained.action_spec, episodes.spec.action
     if not (old.numbers and new.numbers) or old.size != new.size:
         return {}
+    if usual := episodes.usual_action_range:
+        new = dataclasses.replace(new, low=usual[0], high=usual[1])
     slack = ACTION_RANGE_SLACK * np.subtract(old.high, old.low)
     if np.any(new.low < old.low - slack) or np.any(new.high > old.high + slack):
         raise InputError(

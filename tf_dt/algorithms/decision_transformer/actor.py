@@ -3,6 +3,7 @@
 import numpy as np
 from keras import ops
 
+from tf_dt.models import supervised
 from tf_dt.ops.views import blank_padding, first_valid, last_steps, push, rotate, select
 from tf_dt.policies.return_actor import ReturnActor
 from tf_dt.specs import State, Tensor, Window, blank_window
@@ -40,6 +41,8 @@ class SequenceActor(ReturnActor):
         model, history = self.model, self.model.history_steps
         steps = last_steps({key: x for key, x in window.items() if key != "observation"}, history)
 
+        steps["action"] = model.without_outliers(steps["action"])
+
         # A step's tokens never change as the window slides, so each frame is encoded once.
         newest = model.observation_tokens(last_steps(window["observation"], -history - 1))
         earlier = ops.cast(state["observation_tokens"], newest.dtype)
@@ -52,7 +55,7 @@ class SequenceActor(ReturnActor):
         hidden, returns, seed = self._read(steps, tokens, state)
         window["return_to_go"] = ops.concatenate([window["return_to_go"][:, :history], returns], 1)
         state = state | {"observation_tokens": ops.cast(tokens, "float32"), "seed": seed}
-        return self.choose(state, model.fields["action"].predict(hidden))
+        return self.choose(state, supervised.predict(model, "action", hidden))
 
     def _read(self, steps: Window, tokens: Tensor, state: State) -> tuple[Tensor, Tensor, Tensor]:
         """The hidden state that predicts the newest action, the returns, and the next seed.

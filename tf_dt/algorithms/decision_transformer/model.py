@@ -27,7 +27,7 @@ from tf_dt.models.base import WindowModel
 from tf_dt.models.data import Data
 from tf_dt.models.terms import Term
 from tf_dt.ops.views import first_valid, last_steps
-from tf_dt.specs import Tensor, Window
+from tf_dt.specs import Tensor, Window, WindowSpec
 
 _FORWARD_PASS = "__call__", "call", "checked", "transform", "embed", "has_return", "window_spec"
 
@@ -84,7 +84,12 @@ class SequenceModel(WindowModel, family="sequence"):
             attention_dropout=config.attention_dropout,
             initializer=EMBEDDING_INITIALIZER if config.initializer == "normal" else depth_scaled,
         )
+        self.later_actions = supervised.make_later_actions(self, width)
         self._as_made = {path: id(layer) for path, layer in named_layers(self).items()}
+
+    @property
+    def window_spec(self) -> WindowSpec:
+        return supervised.with_later_actions(self, super().window_spec)
 
     def call(self, window: Window, training: bool = False) -> dict[str, Tensor]:
         slots = supervised.predicted_slots(self)

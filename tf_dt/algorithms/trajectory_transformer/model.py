@@ -19,7 +19,7 @@ from tf_dt.layers.tokenizers import EMBEDDING_INITIALIZER
 from tf_dt.models.base import WindowModel
 from tf_dt.models.data import Data, returns_to_go, sample_episodes
 from tf_dt.models.terms import Term
-from tf_dt.ops import losses
+from tf_dt.ops import actions, losses
 from tf_dt.ops.views import first_valid
 from tf_dt.specs import Tensor, Window, WindowSpec, observation_items
 
@@ -54,6 +54,13 @@ class TrajectoryModel(WindowModel, family="trajectory"):
             k: range(end - n, end) for (k, n), end in zip(sizes.items(), ends, strict=True)
         }
         self.step_size = count = ends[-1]
+        if texts := [
+            k for k, x in observation_items(self.data.observation).items() if x.words is not None
+        ]:
+            raise InputError(
+                f"The Trajectory Transformer reads no text, such as {texts[0]}. Leave it out of "
+                "`observation_keys`, or choose `dt`."
+            )
         if self.reads_images or count > MOST_COLUMNS:
             raise InputError(
                 "The Trajectory Transformer has a token for each number of a step, so it reads no "
@@ -103,6 +110,11 @@ class TrajectoryModel(WindowModel, family="trajectory"):
     def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
         tokens, valid = self.tokens(window)
         surprise = losses.cross_entropy(outputs["token_logits"], tokens)
+        if self.data.masked:
+            steps, at = self.checked(window), self.columns["action"].start
+            logits = actions.among_legal(self.data, steps, outputs["action_logits"])
+            of_action = losses.cross_entropy(logits, steps["action"])[..., None]
+            surprise = ops.where(np.arange(self.step_size) == at, of_action, surprise)
         # Nothing comes before a window's first token.
         opening = ops.logical_and(first_valid(valid)[..., None], np.arange(self.step_size) == 0)
         mask = ops.logical_and(valid[..., None], ops.logical_not(opening))
@@ -157,7 +169,7 @@ class TrajectoryModel(WindowModel, family="trajectory"):
         """`[rows, features]`, as windows hold them."""
         parts = observation_items(episode.observation).items()
         offsets = self.data.offsets
-        return np.hstack([x.reshape(len(x), -1) - offsets.get(name, 0) for name, x in parts])
+        return np.hstack([np.reshape(x, (len(x), -1)) - offsets.get(name, 0) for name, x in parts])
 
     def least_bytes_for_a_window(self) -> int:
         return self.transformer.least_bytes(self.config.context * self.step_size)

@@ -14,7 +14,7 @@ from tf_dt.models.data import Data
 from tf_dt.models.terms import Term
 from tf_dt.ops.views import last_steps
 from tf_dt.policies.return_actor import ReturnActor
-from tf_dt.specs import Tensor, Window
+from tf_dt.specs import Tensor, Window, WindowSpec
 
 
 class FeedForwardModel(WindowModel, family="feed_forward"):
@@ -36,6 +36,11 @@ class FeedForwardModel(WindowModel, family="feed_forward"):
         predicted = supervised.predicted_slots(self)
         self.joins = {slot: linear_embedding(inputs[slot], first, dtype) for slot in predicted}
         self.mlps = {slot: Mlp(first, later, dtype=dtype) for slot in predicted}
+        self.later_actions = supervised.make_later_actions(self, width)
+
+    @property
+    def window_spec(self) -> WindowSpec:
+        return supervised.with_later_actions(self, super().window_spec)
 
     def call(self, window: Window) -> dict[str, Tensor]:
         window = self.checked(window)

@@ -17,7 +17,7 @@ from tf_dt.data.formats.tables.roles import Columns
 from tf_dt.data.source import Block, EncodedFrames, Episode, Finding, Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
 from tf_dt.ops.canonical import flatten
-from tf_dt.specs import map_observation
+from tf_dt.specs import map_observation, observation_items
 
 __all__ = ["is_list_of_paths", "open_source"]
 
@@ -46,8 +46,14 @@ def open_source(
         remembered: The same, for the roles that `columns` leaves open. Other formats ignore it.
     """
     keys = _names(observation_keys or ()) or None
+    declared = Declared(spaces or {})
     request = Request(
-        split, keys, _names(fields), roles.checked(columns), remembered, (*(spaces or ()),)
+        split,
+        keys,
+        _names([*_names(fields), *declared.masks]),
+        roles.checked(columns),
+        remembered,
+        (*(spaces or ()),),
     )
     for name in assembly.STANDARD_FIELDS.intersection(request.extras):
         raise InputError(f"'{name}' is a field of every window already. Leave it out of `fields`.")
@@ -64,15 +70,13 @@ def open_source(
         with blame(shards[0].name):
             request.refuse_columns()
             request.refuse_split()
-    declared = Declared(spaces or {})
+    # A graph would read the records as they are stored, and not as they are declared.
     return [
         dataclasses.replace(
             shard,
             read=functools.partial(_read, shard, request, declared),
             scan=functools.partial(_scan, shard, request, declared),
-            records=None
-            if spaces
-            else shard.records,  # A graph would read them as they are stored.
+            records=None if spaces else shard.records,
         )
         for shard in shards
     ]
@@ -149,8 +153,12 @@ def _as_requested(episode: Episode, request: Request, origin: str) -> Episode:
         observation = _select(observation, keys, "observation key")
     if request.extras:
         extras = _select(extras, request.extras, "field")
+    task, names = episode.task, observation_items(observation)
+    if len(kept := [x for x in task.spaces if x.name("observation") in names]) < len(task.spaces):
+        task = dataclasses.replace(task, spaces=tuple(kept))
     return dataclasses.replace(
         episode,
+        task=task,
         observation=map_observation(traceable, observation),
         extras=assembly.canonical_extras(extras, len(episode)),
     )

@@ -12,8 +12,8 @@ import numpy as np
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import EncodedFrames, Episode, Finding, decode_image
 from tf_dt.errors import InputError
-from tf_dt.ops.canonical import canonical, flatten, is_numeric
-from tf_dt.spaces import Part, Path
+from tf_dt.ops.canonical import canonical, flatten, is_numeric, is_text
+from tf_dt.spaces import Part, Path, as_text
 from tf_dt.specs import (
     ACTION_MASK,
     ActionSpec,
@@ -44,7 +44,7 @@ def make_episode(observation: Any, action: Any, reward: Any, terminal: Any, task
     Choices in the action are indices from 0, and so are labelled categories in the observation.
     """
     action, space = _action(action)
-    if space and not task.action:
+    if space and (not task.action or any(part.labels for part in space.parts)):
         task = dataclasses.replace(task, action=space)
     episode = Episode(
         canonical(observation),
@@ -89,6 +89,14 @@ def canonical_extras(extras: Mapping[str, Any], steps: int) -> dict[str, np.ndar
 def beside(keys: Iterable[str]) -> dict[str, str]:
     """Of the keys of a step, those that belong in its observation, by their names there."""
     return {ACTION_MASK if "mask" in key else key: key for key in keys if _BESIDE.fullmatch(key)}
+
+
+def with_parts(observation: Any, parts: Mapping[str, Any]) -> Any:
+    """An observation with further parts. One array becomes the part `observation`."""
+    if not parts:
+        return observation
+    own = observation if isinstance(observation, Mapping) else {"observation": observation}
+    return dict(sorted((canonical(parts) | dict(own)).items()))
 
 
 def note_jpeg(episode: Episode) -> Episode:
@@ -140,18 +148,26 @@ def _action(action: Any) -> tuple[np.ndarray, ActionSpec | None]:
     A dict's parts are joined in key order.
     """
     arrays = {path: np.asarray(x) for path, x in _leaves(action, ())}
-    parts = [
-        Part(path, "number" if array.dtype.kind == "f" else "integer", array.shape[1:])
-        for path, array in arrays.items()
-        if is_numeric(array)
-    ]
+    parts = []
+    for path, array in arrays.items():
+        if is_numeric(array):
+            parts.append(
+                Part(path, "number" if array.dtype.kind == "f" else "integer", array.shape[1:])
+            )
+        elif is_text(array):  # `load_episodes` joins the labels of all blocks.
+            labels, arrays[path] = np.unique(as_text(array).ravel(), return_inverse=True)
+            parts.append(dataclasses.replace(Part.labelled("", labels.tolist()), path=path))
+        else:
+            raise InputError(f"{Part(path, 'number').name('action')} is neither numbers nor text.")
     if not parts:
-        raise InputError("the actions are not numbers.")
+        raise InputError("the actions are empty.")
     space = _space(*parts)
     joined = np.hstack(
         [arrays[x.path].reshape(len(arrays[x.path]), x.size) for x in sorted(parts, key=_KEY)]
     )
-    is_plain = not parts[0].path and (space.discrete or parts[0].kind == "number")
+    is_plain = not (parts[0].path or parts[0].labels) and (
+        space.discrete or parts[0].kind == "number"
+    )
     rows = (
         per_step("actions", joined, np.int64)
         if space.discrete

@@ -21,6 +21,7 @@ _SPELLINGS = {
     "rewards": ("reward", "rews"),
     "next_observations": ("next_observation", "next_obs", "new_obs", "next_states"),
 }
+BESIDE = "observation/"
 FLAG_KEYS = frozenset(key for keys in end_marks.FLAGS.values() for key in keys)
 HINT_KEYS = frozenset(key for keys in end_marks.HINTS.values() for key in keys)
 
@@ -33,7 +34,8 @@ class Table:
         observations, actions, next_observations: Each an array or a flat dict of them.
         rewards: None for demonstrations that have none.
         marks: The arrays that may say where episodes end, by key.
-        extras: The further arrays that were asked for.
+        extras: The further arrays that were asked for, and under `BESIDE` the instructions and
+            masks that belong in the observation.
         unread: The keys that are none of the above, or a mark.
     """
 
@@ -112,8 +114,16 @@ def read_table(arrays: Mapping[str, Any], extras: Sequence[str]) -> Table:
         for part, array in column.items()
         if not is_readable(array)
     }
-    unread = frozenset({*arrays} - keys_of(found) - {*extras} | text)
     further = {name: as_array(arrays[name]) for name in extras}
+    rows = len(Table(**columns))
+    beside = {
+        name: (key, array)
+        for name, key in assembly.beside(key for key in arrays if key not in extras).items()
+        if (array := as_array(arrays[key])).shape[:1] == (rows,) and is_readable(array)
+    }
+    further |= {BESIDE + name: array for name, (_, array) in beside.items()}
+    read = {*keys_of(found), *extras, *(key for key, _ in beside.values())}
+    unread = frozenset({*arrays} - read | text)
     return _checked(Table(**columns, marks=marks, extras=further, unread=unread))
 
 

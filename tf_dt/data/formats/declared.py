@@ -1,25 +1,36 @@
 """Applies the spaces that a user declares to what any reader gives."""
 
+import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tf_dt.data.formats.assembly import with_parts
 from tf_dt.data.source import Block, Episode
 from tf_dt.envs.spaces import declared_parts
 from tf_dt.errors import InputError, unknown
 from tf_dt.spaces import Part, nest
-from tf_dt.specs import ActionSpec, from_observation_items, observation_items
+from tf_dt.specs import ACTION_MASK, ActionSpec, Task, from_observation_items, observation_items
 
 
 class Declared:
-    """`spaces` is by `action`, `observation`, `action/<key>`, `observation/<key>` or `<key>`."""
+    """`spaces` is by `action`, `observation`, `action/<key>`, `observation/<key>` or `<key>`.
+
+    Attributes:
+        masks: The further field that is declared to be the mask of legal actions, if one is.
+    """
 
     def __init__(self, spaces: Mapping[str, Any]) -> None:
-        self._parts = {key: declared_parts(space) for key, space in spaces.items()}
+        self.masks = [key for key, space in spaces.items() if space == "mask"]
+        if len(self.masks) > 1:
+            raise InputError(f"Only one array can be the mask, not {' and '.join(self.masks)}.")
+        self._parts = {k: declared_parts(x) for k, x in spaces.items() if k not in self.masks}
 
     def __call__(self, item: Episode | Block) -> Episode | Block:
+        if self.masks:
+            item = _with_mask(item, self.masks[0])
         if not self._parts:
             return item
         steps = item.steps if isinstance(item, Block) else item
@@ -69,6 +80,37 @@ class Declared:
 
 def _is_open(part: Part) -> bool:
     return part.kind == "choice" and not part.counts
+
+
+def joined_labels(tasks: Sequence[Task]) -> dict[str, list[Any]]:
+    """To declare: all labels of each array whose labels differ between parts of the data."""
+    found = collections.defaultdict(set)
+    for task in tasks:
+        for root, parts in (
+            ("observation", task.spaces),
+            ("action", task.action.parts if task.action else ()),
+        ):
+            for part in filter(lambda part: part.has_text_labels, parts):
+                found[part.name(root)].add(part.labels)
+    return {name: sorted(set().union(*each)) for name, each in found.items() if len(each) > 1}
+
+
+def _with_mask(item: Episode | Block, name: str) -> Episode | Block:
+    """Moves a field into the observation. After an episode's last step, all actions are legal."""
+    steps = item.steps if isinstance(item, Block) else item
+    extras = dict(steps.extras)
+    mask = extras.pop(name)
+
+    def joined(observation: Any, known: np.ndarray) -> Any:
+        rows = min(map(len, observation_items(observation).values()))
+        rest = np.ones((rows - len(known), *mask.shape[1:]), mask.dtype)
+        return with_parts(observation, {ACTION_MASK: np.concatenate([known, rest])})
+
+    steps = dataclasses.replace(steps, observation=joined(steps.observation, mask), extras=extras)
+    if isinstance(item, Episode):
+        return steps
+    final = None if item.final is None else joined(item.final, mask[:0])
+    return dataclasses.replace(item, steps=steps, final=final)
 
 
 def _stored_space(steps: Episode) -> ActionSpec:

@@ -18,7 +18,7 @@ from tf_dt.data.formats.columns import Table
 from tf_dt.data.formats.failures import missing_key
 from tf_dt.data.source import Block, Finding, Item, Unused
 from tf_dt.ops.canonical import canonical
-from tf_dt.specs import Task, map_observation, observation_items
+from tf_dt.specs import ACTION_MASK, Task, map_observation, observation_items
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,15 @@ def read_block(
         False,
         task,
     )
-    steps = replace(steps, extras={name: array[rows] for name, array in table.extras.items()})
+    extras = {name: array[rows] for name, array in table.extras.items()}
+    beside = {
+        name.removeprefix(columns.BESIDE): extras.pop(name)
+        for name in table.extras
+        if name.startswith(columns.BESIDE)
+    }
+    steps = replace(
+        steps, observation=assembly.with_parts(steps.observation, beside), extras=extras
+    )
     has_final, final, continuous = np.zeros(len(lengths), bool), None, np.ones(0, bool)
     if table.next_observations is not None:
         upcoming = assembly.take_rows(table.next_observations, rows)
@@ -135,7 +143,10 @@ def read_block(
         final = map_observation(
             lambda part, after: after[lasts[has_final]].astype(part.dtype.type), seen, upcoming
         )
-        final = canonical(final)
+        # An instruction still holds after the last step. Which actions are legal there is unknown.
+        after = {name: part[lasts[has_final]] for name, part in beside.items()}
+        after |= {name: np.ones_like(after[name]) for name in after.keys() & {ACTION_MASK}}
+        final = assembly.with_parts(canonical(final), after)
     records = np.zeros(len(lengths), np.int64)
     return Block(steps, lengths, terminal, records, has_final, final), order.count_breaks(
         continuous

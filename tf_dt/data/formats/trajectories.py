@@ -64,7 +64,7 @@ def _read_alike(
     """Dicts with the same keys are joined and read as one table, as each alone would be slow."""
     found = columns.find_keys(keys, extras)
     marks = {*columns.FLAG_KEYS, *end_marks.HINTS["continues"]}.intersection(keys)
-    needed = columns.keys_of(found) | marks | {*extras}
+    needed = columns.keys_of(found) | marks | {*extras, *assembly.beside(keys).values()}
     yield Unused(tuple(sorted({*keys} - needed)))
     loaded = ({key: np.asarray(each[key]) for key in needed} for each in trajectories)
     counted = min(columns.keys_of({"": found.get("rewards", found["actions"])}))
@@ -100,6 +100,9 @@ def _read_joined(
     arrays = {}
     for key in first:
         parts = [each[key] for each in batch]
+        if first[key].ndim == 1 and key.endswith("embedding"):  # Of a whole trajectory.
+            arrays[key] = np.repeat(parts, lengths, axis=0)
+            continue
         if first[key].ndim == 0 and key in columns.keys_of(found):
             raise InputError(f"'{key}' is one value, but should have a row for each step.")
         if first[key].ndim == 0:  # One value for the whole trajectory.
@@ -110,6 +113,8 @@ def _read_joined(
             arrays[key] = np.concatenate([part[:-1] for part in parts])
             upcoming = "next_observations" + "".join(key.partition("/")[1:])
             arrays[upcoming] = np.concatenate([part[1:] for part in parts])
+        elif has_final_row and key in assembly.beside(first).values():
+            arrays[key] = np.concatenate([x[:n] for x, n in zip(parts, lengths, strict=True)])
         elif len(first[key]) != lengths[0] and key not in end_marks.HINTS["continues"]:
             raise assembly.unequal_lengths({k: len(x) for k, x in first.items() if x.ndim})
         else:
