@@ -1,5 +1,7 @@
 # Every target sets up what it needs, in environments named .venv*.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+# Reverb and TensorFlow 2.20 have no build for that Python. The variable is for users of pyenv.
+OLD_PYTHON ?= PYENV_VERSION=3.11 python3.11
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv-peers/.ready
@@ -51,12 +53,12 @@ $(READY): setup.py
 	touch $@
 
 $(OLDEST): setup.py
-	$(PYTHON) -m venv .venv-oldest
+	$(OLD_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install -q -e ".[dev,mujoco]" "tensorflow==2.20.*"
 	touch $@
 
 $(REVERB): requirements/reverb.txt
-	$(PYTHON) -m venv .venv-reverb
+	$(OLD_PYTHON) -m venv .venv-reverb
 	.venv-reverb/bin/pip install -q -r $<
 	.venv-reverb/bin/pip install -q --no-deps keras==3.12.4 -e .
 	touch $@

@@ -11,6 +11,7 @@ setup(
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
+    # Development is on `.python-version`. Colab, `tensorflow-tpu` and Reverb need older ones.
     python_requires=">=3.11",
     packages=find_packages(include=["tf_dt", "tf_dt.*"]),
     package_data={"tf_dt": ["py.typed", "**/*.toml", "**/*.csv", "**/*.html", "**/*.jinja"]},
@@ -40,7 +41,7 @@ setup(
         "tensorflow>=2.20,<2.23",
         "tensorflow-datasets>=4.9.10",
         # Later releases need protobuf 6.31 without declaring it, and Colab has 5.29.
-        "tensorflow-metadata<1.18",
+        "tensorflow-metadata<1.18; python_version < '3.14'",
         "tomli-w",
         "tqdm",
         "typer",
