@@ -28,7 +28,7 @@ setup(
         "joblib>=1.4",
         "keras>=3.13,<3.17",  # We use a few private names of Keras and TensorFlow.
         "matplotlib",
-        "numpy",
+        "numpy<2.6",  # TensorFlow 2.22 cannot be imported beside 2.6, and does not declare that.
         "opencv-python-headless",
         "optree",
         "pillow",
