@@ -55,6 +55,7 @@ _MODULES = {
     "preset_config": "runs.plan",
     "train": "runs.train",
     "study": "runs.studies.study",
+    "estimate": "runs.estimating",
     "report": "runs.reports.page",
 }
 __all__ = sorted([*_MODULES, "layers"])

@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 import tf_dt
-from tf_dt.cli import data, evaluate, export, presets, quickstart, report, services, study, train
+from tf_dt.cli import (
+    data,
+    estimate,
+    evaluate,
+    export,
+    presets,
+    quickstart,
+    report,
+    services,
+    study,
+    train,
+)
 from tf_dt.cli.arguments import Command, import_own
 from tf_dt.errors import InputError
 from tf_dt.runtime.allocator import keep_freed_memory
@@ -25,6 +36,7 @@ COMMANDS = (
     train.train,
     study.study,
     evaluate.evaluate,
+    estimate.estimate,
     report.report,
     export.export,
     services.replay_server,

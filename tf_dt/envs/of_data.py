@@ -1,5 +1,6 @@
 """The environments that a model's data came from, and what a name means to that model."""
 
+import contextlib
 from collections.abc import Sequence
 
 from tf_dt.envs.atari import games
@@ -12,6 +13,7 @@ from tf_dt.envs.registry import (
     Environment,
     import_named_module,
     refuse_imports,
+    registration,
 )
 from tf_dt.errors import InputError
 from tf_dt.specs import DataSpec, Task
@@ -41,6 +43,16 @@ def one_environment_for(data: DataSpec, named: Environment) -> Environment:
             "want, and pass it or a function that makes it."
         )
     return first
+
+
+def time_limit_of(task: Task) -> int | None:
+    """That of the environment that the task names, if it is known without making one."""
+    if not task.environment:
+        return None
+    limit = EnvironmentOptions.from_json(task.environment_options).max_episode_steps
+    with contextlib.suppress(InputError):  # The id may not be registered in this process.
+        limit = limit or registration(task.environment).max_episode_steps
+    return limit if limit and limit > 0 and not games.game_named(task.environment) else None
 
 
 def reference_for(data: DataSpec, environments: Environments) -> Reference | None:

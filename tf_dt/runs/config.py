@@ -36,6 +36,7 @@ class TrainingSettings(Settings, frozen=True):
     """Lengths and intervals, in steps. `evaluate_every = 0` evaluates nothing during training.
 
     Attributes:
+        estimate: If there is no environment, end by judging the policy from the logs.
         keep_all: Keep every checkpoint, and not only the last two.
         keep_best: Also keep the one with the lowest validation loss, or the highest score.
     """
@@ -46,6 +47,7 @@ class TrainingSettings(Settings, frozen=True):
     steps_per_execution: int | None = Field(default=None, ge=1, le=100_000)
     log_every: PositiveInt = 100
     checkpoint_every: PositiveInt = 1000
+    estimate: bool = True
     keep_all: bool = False
     keep_best: Literal["validation", "score"] | None = None
     validate_every: PositiveInt = 1000

@@ -26,7 +26,7 @@ from tf_dt.policies.checkpoint_file import BEST, list_checkpoints, split_name
 from tf_dt.policies.export import export_stored, load_policy
 from tf_dt.policies.model_file import MODEL, load_model
 from tf_dt.policies.policy import make_policy
-from tf_dt.runs import evaluations
+from tf_dt.runs import evaluations, stored_estimates
 from tf_dt.runs.config import RunConfig, migrate
 from tf_dt.runs.curves import drop_events_after
 from tf_dt.runs.differences import differences
@@ -43,11 +43,11 @@ FREE_ON_RESUME = {
     *("data.sources", "data.memory_budget", "data.service", "augment.on_device"),
     *("training.accumulation", "training.steps_per_execution"),
     *(f"training.{name}_every" for name in ("log", "checkpoint", "validate", "evaluate")),
-    "training.keep_all",
+    *("training.keep_all", "training.estimate"),
 }
 """Settings that may change when a run resumes. The data may move: its fingerprint is compared."""
 
-RESULTS = (MODEL, "policy", evaluations.MAIN, evaluations.FOLDER)
+RESULTS = (MODEL, "policy", evaluations.MAIN, evaluations.FOLDER, stored_estimates.FOLDER)
 
 log = logging.getLogger(__name__)
 

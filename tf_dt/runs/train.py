@@ -22,6 +22,7 @@ from tf_dt.models.unused import refuse_unused
 from tf_dt.runs.config import BY_DATA, FINE_TUNE, Inputs, requested_settings
 from tf_dt.runs.continuing import continued_plan, take_up
 from tf_dt.runs.data_settings import data_table
+from tf_dt.runs.estimating import estimate_after_training
 from tf_dt.runs.fitting import fit
 from tf_dt.runs.folder import Run
 from tf_dt.runs.logged_returns import write_logged_returns
@@ -97,6 +98,8 @@ def train(
         run.finish(model, chief)
     if chief and config.evaluation:
         log.info("%s", run.evaluate(**config.evaluation.options))
+    elif chief and config.training.estimate and not (model.data.has_environment or config.online):
+        estimate_after_training(run, plan, worker_of(strategy)[1])
     return model
 
 

@@ -10,6 +10,7 @@ import jinja2
 
 from tf_dt.envs.references import SCALES
 from tf_dt.errors import InputError
+from tf_dt.evaluation.estimates import text as estimate_text
 from tf_dt.evaluation.scores import score_format
 from tf_dt.runs.reports import figures, tables
 from tf_dt.runs.reports.comparisons import comparisons_of, results_of, task_titles
@@ -54,6 +55,7 @@ def report(
         page = templates.get_template("page.html").render(
             groups=groups,
             data_name=data_name,
+            estimate_text=estimate_text,
             styles=styles,
             score_format=score_format,
             shown=shown_setting,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_dt.errors import InputError
+from tf_dt.evaluation.estimates.results import Estimates
 from tf_dt.evaluation.scores import Scores
 from tf_dt.evaluation.video import save_gif
 from tf_dt.policies.export import load_policy
@@ -18,6 +19,7 @@ from tf_dt.runs.evaluations import read_evaluations
 from tf_dt.runs.folder import Run
 from tf_dt.runs.logged_returns import LoggedReturns, read_logged_returns
 from tf_dt.runs.reports.privacy import run_names, without_folders
+from tf_dt.runs.stored_estimates import read_estimates
 from tf_dt.runtime import storage
 from tf_dt.settings import dotted
 
@@ -33,6 +35,7 @@ class Record:
         curves: TensorBoard's scalars, by tag.
         evaluations: Oldest first.
         logged: The returns of its data, if the run has them.
+        estimates: Oldest first, each with its plot.
     """
 
     name: str
@@ -41,6 +44,7 @@ class Record:
     curves: dict[str, Curve]
     evaluations: list[Scores]
     logged: LoggedReturns | None
+    estimates: Sequence[tuple[Estimates, bytes | None]] = ()
 
     @property
     def seed(self) -> int:
@@ -80,5 +84,11 @@ def _read(name: str, run: Run) -> Record:
     del settings["format_version"]
     curves = {without_folders(tag): x for tag, x in read_curves(run / "tensorboard").items()}
     return Record(
-        name, run, settings, curves, read_evaluations(run.folder), read_logged_returns(run.folder)
+        name,
+        run,
+        settings,
+        curves,
+        read_evaluations(run.folder),
+        read_logged_returns(run.folder),
+        read_estimates(run.folder),
     )
