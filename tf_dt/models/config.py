@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from tf_dt.models.data import Data
 from tf_dt.settings import Settings
-from tf_dt.specs import DataSpec
+from tf_dt.specs import DataSpec, ReturnRange
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(ge=1, le=16_384)]
@@ -29,6 +29,8 @@ class Inference(Settings, frozen=True):
         regenerate_returns: Draw every return in the window anew at each step, rather than keep
             the earlier ones. A model with a single return token always does.
         action_temperature: Divides the logits, or multiplies a Gaussian's deviation.
+        repeat_temperature: A greedy policy draws at this temperature instead, whenever it sees
+            an observation that its window already holds.
         mask_history: Hide the steps before an episode's first. If not, they are seen as zeros.
         illegal_actions: Keep actions that a task lacks from being drawn, or take action 0 instead.
     """
@@ -40,6 +42,7 @@ class Inference(Settings, frozen=True):
     regenerate_returns: bool = False
     action_percentile: float = Field(default=85.0, ge=0, le=100)
     action_temperature: float = Field(default=1.0, ge=0)
+    repeat_temperature: float = Field(default=0.0, ge=0)
     mask_history: bool = True
     illegal_actions: Literal["mask", "noop"] = "mask"
 
@@ -108,6 +111,10 @@ class ModelConfig(Settings, frozen=True):
     def clips_rewards_of(self, data: DataSpec) -> bool:
         """Data that was stored clipped can only be learned, and acted on, in clipped units."""
         return self.clip_rewards or any(task.clipped_rewards for task in data.tasks)
+
+    def return_ranges(self, episodes: Data) -> dict[str, ReturnRange]:
+        """For a model that reads returns: those of each task, with its default target."""
+        return episodes.return_ranges(self.clips_rewards_of(episodes.spec))
 
     @property
     def least_parameters(self) -> int:

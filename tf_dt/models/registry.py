@@ -80,13 +80,12 @@ def build_model(config: ModelConfig, episodes: Data, like: DataSpec | None = Non
             "imitates demonstrations. If a table has them under another name, pass "
             "`--column reward=NAME`."
         )
-    returns = episodes.return_ranges(config.clips_rewards_of(episodes.spec))
     kind = family_of({"family": config.family})
     data = episodes.spec
     if config.plain_observations:
         data = as_stored(data, episodes.stored_observation)
     data = read_like(data, like) if like else data
-    model = kind(data, config, returns if config.reads_returns else {})
+    model = kind(data, config, config.return_ranges(episodes) if config.reads_returns else {})
     model.adapt(episodes)
     return model
 

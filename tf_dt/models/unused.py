@@ -54,6 +54,7 @@ def shared_unused(model: "WindowModel") -> dict[str, str]:
         unused |= dict.fromkeys(["standardise", "vector_tokenizer"], "no observation is a quantity")
 
     inference = {"mask_history": "the model's policy keeps no earlier steps to hide"}
+    inference["repeat_temperature"] = "only a Decision Transformer's discrete actions use it"
     if not config.infers_returns:
         inference |= dict.fromkeys(_OF_RETURNS, "the model does not draw its own returns")
     inference["regenerate_returns"] = "the model draws at most one return for a window"

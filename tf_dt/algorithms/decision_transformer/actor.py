@@ -1,12 +1,15 @@
 """A Decision Transformer in a rollout."""
 
+import math
+
 import numpy as np
 from keras import ops
 
 from tf_dt.models import supervised
 from tf_dt.ops.views import blank_padding, first_valid, last_steps, push, rotate, select
+from tf_dt.policies.actor import Actor
 from tf_dt.policies.return_actor import ReturnActor
-from tf_dt.specs import State, Tensor, Window, blank_window
+from tf_dt.specs import State, Tensor, Window, blank_window, observation_items
 
 
 class SequenceActor(ReturnActor):
@@ -28,6 +31,20 @@ class SequenceActor(ReturnActor):
         return [first_valid(valid)] if single else super().drawn_steps(valid)
 
     def decide(self, state: State, window: Window) -> State:
+        state, inference = self._decide(state, window), self.inference
+        if not (self.discrete and inference.repeat_temperature) or inference.action_temperature:
+            return state
+        # A greedy policy that is back where it was would go round the same loop for ever.
+        drawing = inference.model_copy(update={"action_temperature": inference.repeat_temperature})
+        drawn = Actor(self.model, drawing).choose(state, {"action_logits": state["action_logits"]})
+        again, keys = _repeats_an_observation(window), ("action", "drawn_action")
+        state = drawn | {key: ops.where(again, drawn[key], state[key]) for key in keys}
+        if "action_chunk" in state:
+            later = state["action_chunk"][:, 1:]
+            state["action_chunk"] = ops.concatenate([state["action"][:, None], later], axis=1)
+        return state
+
+    def _decide(self, state: State, window: Window) -> State:
         if "observation_tokens" in state:
             return self._decide_in_stages(state, window)
         shown = dict(window)
@@ -105,3 +122,14 @@ class SequenceActor(ReturnActor):
         else:
             hidden, returns = rotate((read(predictors), steps["return_to_go"]), context - padding)
         return hidden[:, -1], returns, seed
+
+
+def _repeats_an_observation(window: Window) -> Tensor:
+    """For each row, whether its newest observation equals an earlier one in the window."""
+    same = window["valid"]
+    for part in observation_items(window["observation"]).values():
+        flat = ops.reshape(
+            ops.cast(part, "float32"), (-1, part.shape[1], math.prod(part.shape[2:]))
+        )
+        same = ops.logical_and(same, ops.all(flat == flat[:, -1:], axis=2))
+    return ops.sum(ops.cast(same, "int32"), axis=1) > 1

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 import pydantic
 from pydantic import Field, PositiveInt
 
+from tf_dt.algorithms.decision_transformer.luck import without_luck
 from tf_dt.layers.transformer import Activation
 from tf_dt.models.config import Depth, Share, Steps, Width
 from tf_dt.models.data import Data
 from tf_dt.models.supervised import SupervisedConfig
+from tf_dt.specs import ReturnRange
 
 CONTEXT = 20
 TIME_TABLE_ROWS, MOST_TIME_TABLE_ROWS = 1000, 100_000
@@ -65,6 +67,12 @@ class SequenceConfig(SupervisedConfig, frozen=True):
             rows = min(math.ceil(episodes.longest / stride), MOST_TIME_TABLE_ROWS)
             fitted |= {"timesteps": rows, "timestep_stride": stride}
         return fitted
+
+    def return_ranges(self, episodes: Data) -> dict[str, ReturnRange]:
+        ranges = super().return_ranges(episodes)
+        if self.infers_returns:
+            return ranges
+        return without_luck(ranges, episodes, self.clips_rewards_of(episodes.spec))
 
     @property
     def least_parameters(self) -> int:

@@ -176,7 +176,13 @@ class SequenceModel(WindowModel, family="sequence"):
         supervised.adapt(self, episodes)
 
     def describe_fit(self, episodes: Data) -> list[str]:
-        return supervised.describe_clamping(self, episodes)
+        usual = episodes.return_ranges(self.clips_rewards)
+        return supervised.describe_clamping(self, episodes) + [
+            f"The highest returns of {task} come from luck, with worse choices than most episodes "
+            f"have. So the default target is {own.target:g} rather than {usual[task].target:g}."
+            for task, own in self.returns.items()
+            if task in usual and own.target < usual[task].target
+        ]
 
     def least_bytes_for_a_window(self) -> int:
         tokens = self.config.context * self.layout.step_size
@@ -186,6 +192,8 @@ class SequenceModel(WindowModel, family="sequence"):
     def unused_settings(self) -> dict[str, str]:
         config, unused = self.config, super().unused_settings() | supervised.unused_settings(self)
         del unused["inference.mask_history"]
+        if self.data.action.discrete:
+            del unused["inference.repeat_temperature"]
         if config.infers_returns and not config.single_return_token:
             del unused["inference.regenerate_returns"]
         if not config.return_token:
