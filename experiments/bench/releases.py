@@ -21,6 +21,7 @@ ROUNDS = 3
 
 SCALAR, UNCLIPPED = {"atoms": 1, "n_steps": 1}, work.ADAM | {"clip_norm": 0}
 BREAKOUT, HOPPER, CARTPOLE = ("Breakout", 8), ("Hopper-v5", 500), ("CartPole-v1", 500)
+MLP = {"width": 256, "hidden": (256,)}
 
 
 def training(preset, data, batch, multiple, optimizer=work.ADAM, **settings):
@@ -59,8 +60,12 @@ ROWS = {
     "Hopper DT training, batch 64": training("dt_gym", HOPPER, 64, 1),
     "Atari DT training, batch 32": training("dt_atari", BREAKOUT, 32, 3),
     "DQN, batch 128": training("dqn", CARTPOLE, 128, 50, UNCLIPPED, **SCALAR),
-    "Discrete CQL, batch 128": training("cql", CARTPOLE, 128, 50, UNCLIPPED, **SCALAR, double=True),
-    "Continuous CQL, batch 256": training("cql", HOPPER, 256, 50, UNCLIPPED),
+    "Discrete CQL, batch 128": training(
+        "cql", CARTPOLE, 128, 50, UNCLIPPED, **SCALAR, **MLP, double=True
+    ),
+    "Continuous CQL, batch 256": training(
+        "cql", HOPPER, 256, 50, UNCLIPPED, **MLP, n_steps=1, action_samples=10
+    ),
     "Multi-game 10M acting, 16 at once": acting(16),
     "Hopper DT evaluation, 1 at once": evaluation(1),
     "Augmented Atari windows, in memory": windows(10_000, IN_MEMORY),

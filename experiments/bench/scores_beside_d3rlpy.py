@@ -1,6 +1,6 @@
 """Scores of the Decision Transformer or CQL on Hopper, ours and d3rlpy's. It needs `make peers`.
 
-python experiments/bench/scores_beside_d3rlpy.py MEDIUM_DATA --out RUNS [--preset cql --steps 5000]
+python experiments/bench/scores_beside_d3rlpy.py DATA --out RUNS [--preset cql_gym --steps 5000]
 """
 
 import argparse
@@ -60,7 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--preset", choices=["dt", "cql"], default="dt")
+    parser.add_argument("--preset", choices=["dt", "cql_gym"], default="dt")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     compare(parser.parse_args())

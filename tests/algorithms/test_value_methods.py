@@ -161,6 +161,7 @@ def test_each_actor_critic_loss_reaches_only_its_own_weights():
         "td_loss": {"critics"},
         "conservative_loss": {"critics"},
         "actor_loss": {"actor"},
+        "cloning_loss": {"actor"},
         "temperature_loss": {"temperature"},
     }
 
@@ -178,7 +179,7 @@ def test_the_actor_takes_its_share_of_the_optimizers_step():
 
 
 def test_the_continuous_losses_of_constant_critics():
-    model, episodes = tiny_preset("cql", "continuous", action_samples=2000, discount=0.5)
+    model, episodes = tiny_preset("cql", "continuous", action_samples=2000, discount=0.5, n_steps=1)
     for critics, values in [(model.online, [1, 3]), (model.target, [8, 6])]:
         for head, value in zip(critics.heads, values, strict=True):
             head.set_weights([np.zeros((8, 1)), np.float32([value])])
@@ -248,3 +249,44 @@ def test_a_q_network_refuses_continuous_actions():
 def test_the_impala_networks_have_the_papers_sizes(preset, millions):
     model = tf_dt.from_preset(preset, tf_dt.load_episodes(random_episodes("atari")))
     assert model.online.count_params() / 1e6 == pytest.approx(millions, abs=0.06)
+
+
+def test_an_action_that_the_logs_avoid_here_is_neither_played_nor_bootstrapped_from():
+    episodes = three_steps(True, False)
+    model = with_values("c51", episodes, [1, 5, 3], [4, 8, 6], action_threshold=0.3)
+    for network in (model.online, model.target):
+        network.behaviour.set_weights([np.zeros((256, 3)), np.log([0.6, 0.1, 0.3])])
+    window = each_window(episodes, model.window_spec)
+    errors = np.array([1 + 6 / 2 - 1, 2 + 6 / 2 - 3, 4 - 5])
+    td_loss = model.terms(window, model(window))["td_loss"].values
+    np.testing.assert_allclose(td_loss, np.abs(errors) - 0.5)
+
+    policy = tf_dt.make_policy(model)
+    state = policy.initial_state(2) | {"action_mask": np.array([[1, 1, 1], [0, 1, 0]], bool)}
+    state = policy.act(state, np.zeros((2, 1), np.float32), np.zeros(2), np.ones(2, bool))
+    assert state["action"].numpy().tolist() == [2, 1]
+
+
+@pytest.mark.slow
+def test_offline_c51_stays_with_narrow_logs():
+    """Each of two states has its own logged action, so the other's value there is only a guess."""
+    state = np.arange(200) % 2
+    steps = {"observations": state[:, None] * 1.0, "actions": state, "rewards": state * 1.0}
+    episodes = tf_dt.load_episodes(steps | {"terminals": np.ones(200, bool)})
+    keras.utils.set_random_seed(0)
+    model = tf_dt.from_preset("c51", episodes, width=16, hidden=(16,))
+    model.compile(tf_dt.make_optimizer(300, name="adamw", learning_rate=1e-2))
+    model.fit(episodes.windows(model.window_spec, 16), steps_per_epoch=300, verbose=0)
+    outputs = model({"observation": np.float32([[[0]], [[1]]])})
+    assert np.argmax(outputs["action_values"], -1).ravel().tolist() == [1, 1]
+    assert np.argmax(outputs["action_logits"], -1).ravel().tolist() == [0, 1]
+
+
+def test_the_target_takes_the_best_action_that_the_next_mask_allows():
+    seen = {"x": np.zeros((3, 1)), "action_mask": np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])}
+    episode = Episode(seen, np.array([0, 2, 1]), np.zeros(3, np.float32), True, Task("toy"))
+    episodes = tf_dt.load_episodes([episode])
+    model = with_values("dqn", episodes, online=[0, 0, 0], target=[0.2, 1.0, 0.6])
+    window = next(batches(episodes, model.window_spec, 32))
+    expected = (0.5 * np.array([0.6, 1.0, 0])[window["timestep"][:, 0]]) ** 2 / 2
+    np.testing.assert_allclose(model.terms(window, model(window))["td_loss"].values, expected, 1e-5)

@@ -3,6 +3,7 @@
 Their windows have one step, and a future of `n_steps`. `model(window)` is about that step.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,9 +15,12 @@ from pydantic import Field, PositiveInt
 from tf_dt.models.config import ModelConfig, Share, Steps, Widths
 from tf_dt.models.data import Data
 from tf_dt.ops.views import Transition, first_steps, transition
-from tf_dt.specs import Tensor, Window
+from tf_dt.specs import Tensor, Window, WindowSpec
 
 FIELDS_READ = ["observation", "action", "reward", "discount"]
+
+NO_PENALTY = {"cql_alpha": "this method has no conservative penalty"}
+"""For `unused_settings`."""
 
 ORDINARY_REWARDS = 1e-2, 1e3
 """A network learns values of rewards of this size as they are. Others are scaled to 1."""
@@ -41,6 +45,31 @@ class ValueConfig(ModelConfig, frozen=True):
         ordinary = not largest or ORDINARY_REWARDS[0] <= largest <= ORDINARY_REWARDS[1]
         scale = 1.0 if ordinary else float(f"{largest:.3g}")
         return super().from_data(episodes, chosen, online) | {"reward_scale": scale}
+
+
+class Bootstrapping:
+    """A mixin of a `WindowModel` with a `ValueConfig`, an `online` network and its `target`."""
+
+    def slow_copies(self: Any) -> list[tuple[keras.Layer, keras.Layer]]:
+        """Each target network, and the network that it follows."""
+        return [(self.target, self.online)]
+
+    def finish_building(self: Any) -> None:
+        super().finish_building()  # type: ignore[misc]
+        for target, online in self.slow_copies():
+            freeze_target(target, online)
+
+    @property
+    def window_spec(self: Any) -> WindowSpec:
+        spec = super().window_spec  # type: ignore[misc]
+        return dataclasses.replace(spec, future=self.config.n_steps)
+
+    def fields_read(self) -> list[str]:
+        return FIELDS_READ
+
+    def after_update(self: Any, updates: Tensor) -> None:
+        for target, online in self.slow_copies():
+            update_target(target, online, self.config, updates)
 
 
 def reward_range(episodes: Data, chosen: Mapping[str, Any]) -> np.ndarray:

@@ -1,17 +1,16 @@
 """CQL for continuous actions (Kumar et al. 2020): soft actor-critic with a conservative critic."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
-import keras
 from keras import ops
 
 from tf_dt.algorithms.actor_critic.actor import SquashedActor
 from tf_dt.algorithms.actor_critic.config import ActorCriticConfig
+from tf_dt.algorithms.actor_critic.networks import TwinCritics
 from tf_dt.errors import InputError
-from tf_dt.layers import Encoder, Mlp
+from tf_dt.layers import Encoder
 from tf_dt.layers.heads import centre_and_radius
 from tf_dt.layers.tokenizers import linear_embedding
 from tf_dt.models import temporal_difference as td
@@ -19,50 +18,12 @@ from tf_dt.models.base import WindowModel
 from tf_dt.models.optimizer import ParameterGroup
 from tf_dt.models.terms import Term
 from tf_dt.ops import losses, random
-from tf_dt.specs import DataSpec, Tensor, Window, WindowSpec
+from tf_dt.specs import Tensor, Window
 
 LOG_DEVIATION_RANGE = -20.0, 2.0
 
 
-class TwinCritics(keras.layers.Layer):
-    """Two MLPs on an observation and an action in [-1, 1].
-
-    Their first layer is the sum of a part for each, so many actions share the observation's part.
-    """
-
-    def __init__(self, data: DataSpec, config: ActorCriticConfig, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
-        dtype, actions = self.dtype_policy, data.action.size
-        self.encoders = [Encoder(data.observation, config, (), dtype=dtype) for _ in range(2)]
-        size = self.encoders[0].size
-        self.action_kernels = [
-            self.add_weight(
-                (actions, size), keras.initializers.RandomUniform(-0.3, 0.3), name="kernel"
-            )
-            for _ in range(2)
-        ]
-        self.mlps = [Mlp(size, config.hidden, dtype=dtype) for _ in range(2)]
-        # Values run into the hundreds, where bfloat16 cannot tell a step's reward from none.
-        self.heads = [Mlp(self.mlps[0].size, [1], dtype="float32") for _ in range(2)]
-
-    def call(self, observation: Any, actions: Tensor, frozen: bool = False) -> Tensor:
-        """`[batch, samples, size]` actions to `[2, batch, samples]` values."""
-        values = []
-        for encoder, kernel, mlp, head in zip(
-            self.encoders, self.action_kernels, self.mlps, self.heads, strict=True
-        ):
-            state = encoder(observation)
-            if frozen:
-                state, kernel = ops.stop_gradient(state), ops.stop_gradient(kernel)
-            flat = ops.reshape(ops.cast(actions, state.dtype), (-1, actions.shape[-1]))
-            joined = state + ops.reshape(
-                ops.matmul(flat, kernel), (-1, actions.shape[1], state.shape[-1])
-            )
-            values.append(head(mlp(joined, frozen=frozen), frozen=frozen)[..., 0])
-        return ops.stack(values)
-
-
-class ActorCriticModel(WindowModel, family="actor_critic"):
+class ActorCriticModel(td.Bootstrapping, WindowModel, family="actor_critic"):
     """`model(window)` has the likeliest `action` and its Gaussian, each `[batch, 1, size]`.
 
     Each loss reaches only the weights that it is meant for.
@@ -85,17 +46,6 @@ class ActorCriticModel(WindowModel, family="actor_critic"):
         self.online = TwinCritics(data, config, dtype=dtype)
         self.target = TwinCritics(data, config, dtype=dtype)
         self.log_temperature = self.add_weight((), "zeros", name="log_temperature", autocast=False)
-
-    def finish_building(self) -> None:
-        super().finish_building()
-        td.freeze_target(self.target, self.online)
-
-    @property
-    def window_spec(self) -> WindowSpec:
-        return dataclasses.replace(super().window_spec, future=self.config.n_steps)
-
-    def fields_read(self) -> list[str]:
-        return td.FIELDS_READ
 
     def call(self, window: Window) -> dict[str, Tensor]:
         mean, log_deviation = self._gaussian(td.present(self, window))
@@ -131,10 +81,12 @@ class ActorCriticModel(WindowModel, family="actor_critic"):
         # The actor, and the temperature that holds its entropy at -1 for each dimension.
         q_own = ops.min(self.online(observation, own[:, :1], frozen=True), axis=0)[:, 0]
         entropy, temperature = -own_density[:, 0], ops.exp(self.log_temperature)
+        distance = losses.squared_error(ops.tanh(outputs["mean"]), logged)
         return {
             "td_loss": Term(ops.sum(ops.square(error), axis=0), known),
             "conservative_loss": Term(ops.sum(gap, axis=0), valid, self.config.cql_alpha),
             "actor_loss": Term(-q_own - ops.stop_gradient(temperature) * entropy, valid),
+            "cloning_loss": Term(distance[:, 0], valid, self.config.cloning_weight),
             "temperature_loss": Term(temperature * ops.stop_gradient(entropy + size), valid),
             "value": Term(ops.mean(q[..., 0], axis=0) * self.config.reward_scale, valid, 0),
             "entropy": Term(entropy, valid, 0),
@@ -143,9 +95,6 @@ class ActorCriticModel(WindowModel, family="actor_critic"):
     def parameter_groups(self) -> list[ParameterGroup]:
         actor = [*self.actor.weights, *self.actor_head.weights, self.log_temperature]
         return [ParameterGroup(actor, self.config.actor_rate)]
-
-    def after_update(self, updates: Tensor) -> None:
-        td.update_target(self.target, self.online, self.config, updates)
 
     def _gaussian(self, observation: Any) -> tuple[Tensor, Tensor]:
         mean, log_deviation = ops.split(self.actor_head(ops.relu(self.actor(observation))), 2, -1)

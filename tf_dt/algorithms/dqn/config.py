@@ -25,6 +25,7 @@ class QConfig(ValueConfig, frozen=True):
     atoms: int = Field(default=1, ge=1, le=4096)
     support: tuple[float, float] = (-10.0, 10.0)
     double: bool = False
+    action_threshold: float = Field(default=0.0, ge=0, le=1)
     epsilon: float = Field(default=0.0, ge=0, le=1)
 
     @pydantic.model_validator(mode="after")
