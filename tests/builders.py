@@ -9,6 +9,7 @@ from tf_dt.models.presets import preset_for
 from tf_dt.models.registry import config_class
 from tf_dt.specs import Task
 
+NOT_FOR_ATARI = "cql_continuous", "cql_gym", "td3_bc", "trajectory_transformer"
 TINY = {"width": 16, "layers": 2, "heads": 2, "precision": "float32"}
 
 

@@ -34,6 +34,8 @@ _MODULES = {
     "RepresentationModel": "algorithms.contrastive.model",
     "QModel": "algorithms.dqn.model",
     "ActorCriticModel": "algorithms.actor_critic.model",
+    "ImplicitQModel": "algorithms.iql.model",
+    "Td3Model": "algorithms.td3_bc.model",
     "TrajectoryModel": "algorithms.trajectory_transformer.model",
     "predict_trajectory": "algorithms.trajectory_transformer.forecast",
     "Policy": "policies.policy",

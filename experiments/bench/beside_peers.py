@@ -136,12 +136,15 @@ def values(peer):
     """d3rlpy has no C51, so the like-for-like rows use its scalar values and one-step targets."""
     cartpole, hopper = (inputs.random_play(name, 500) for name in ("CartPole-v1", "Hopper-v5"))
     scalar, adam = {"atoms": 1, "n_steps": 1}, work.ADAM | {"clip_norm": 0}
+    sizes = {"width": 256, "hidden": (256,)}
     for label, preset, settings, data, batch in [
         ("DQN", "dqn", scalar, cartpole, 128),
-        ("Discrete CQL", "cql", scalar | {"double": True}, cartpole, 128),
-        ("Continuous CQL", "cql", {}, hopper, 256),
+        ("Discrete CQL", "cql", scalar | sizes | {"double": True}, cartpole, 128),
+        ("Continuous CQL", "cql_gym", {}, hopper, 256),
+        ("IQL", "iql", {}, hopper, 256),
+        ("TD3+BC", "td3_bc", {}, hopper, 256),
     ]:
-        method = ("discrete", {"kind": preset}) if data == cartpole else ("continuous_cql", {})
+        method = ("discrete", {"kind": preset}) if data == cartpole else (preset, {})
         peers = {"d3rlpy": d3rlpy(peer, method[0], data, batch, **method[1])}
         ours = work.training(preset, data, batch, adam, **settings)
         yield compare(f"{label}, batch {batch}", "transitions/s", batch, ours, peers, 3, 50)

@@ -61,7 +61,7 @@ def atari_dt(batch):
     )
 
 
-def continuous_cql(batch=256):
+def cql_gym(batch=256):
     """Its own learning rates, with the penalty's weight fixed at 5 as ours is."""
     return d3rlpy.algos.CQLConfig(
         batch_size=batch,
@@ -70,6 +70,27 @@ def continuous_cql(batch=256):
         observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
         alpha_learning_rate=0.0,
         conservative_weight=5.0,
+    )
+
+
+def iql(batch=256):
+    """With the paper's scaling of rewards, as ours has."""
+    return d3rlpy.algos.IQLConfig(
+        batch_size=batch,
+        actor_encoder_factory=MLP,
+        critic_encoder_factory=MLP,
+        value_encoder_factory=MLP,
+        observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
+        reward_scaler=d3rlpy.preprocessing.ReturnBasedRewardScaler(multiplier=1000.0),
+    )
+
+
+def td3_bc(batch=256):
+    return d3rlpy.algos.TD3PlusBCConfig(
+        batch_size=batch,
+        actor_encoder_factory=MLP,
+        critic_encoder_factory=MLP,
+        observation_scaler=d3rlpy.preprocessing.StandardObservationScaler(),
     )
 
 

@@ -8,7 +8,7 @@ from optree import tree_map
 
 import tf_dt
 from tests.batches import batches
-from tests.builders import tiny_preset
+from tests.builders import NOT_FOR_ATARI, tiny_preset
 from tf_dt.models.registry import presets
 from tf_dt.policies.actor import window_of
 from tf_dt.specs import blank_window
@@ -18,13 +18,13 @@ QUICK = {("bc", "continuous"), ("double_dqn", "discrete")}
 IN_CI = {
     ("multi_game_dt_10m", "atari"), ("multi_game_bc_small", "atari"), ("cql", "continuous"),
     ("multi_game_cql_5m", "atari"), ("udrl_small", "atari"), ("acl_small", "atari"),
-    ("dt", "dict"), ("trajectory_transformer", "discrete"),
+    ("dt", "dict"), ("iql", "discrete"), ("trajectory_transformer", "discrete"),
 }  # fmt: skip
 OTHERS = {("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "continuous")}
 # Once they are cut down, these are the same models as their smallest siblings.
 LARGER = ("_30m", "_40m", "_60m", "_120m", "_200m")
 EVERY = {
-    (name, "continuous" if name in ("cql_continuous", "trajectory_transformer") else "atari")
+    (name, "continuous" if name in NOT_FOR_ATARI else "atari")
     for name in presets()
     if not name.endswith(LARGER)
 }

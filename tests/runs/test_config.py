@@ -1,7 +1,7 @@
 import pytest
 
 import tf_dt
-from tests.builders import random_episodes
+from tests.builders import NOT_FOR_ATARI, random_episodes
 from tf_dt import InputError
 from tf_dt.models.presets import preset_for
 from tf_dt.models.registry import presets
@@ -28,7 +28,7 @@ def resolve(preset, *assignments):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_preset_is_complete(name):
-    assert resolve(name).model.clip_rewards or name in ("cql_continuous", "trajectory_transformer")
+    assert resolve(name).model.clip_rewards or name in NOT_FOR_ATARI
 
 
 def test_a_file_as_windows_saves_it_is_read_and_overridden(tmp_path):

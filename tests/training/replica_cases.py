@@ -36,6 +36,7 @@ CASES = {
     "double_dqn": ("double_dqn", "discrete", "plain", {"target_period": 3}),
     "cql": ("cql", "discrete", "clipped", {"target_period": 3}),
     "continuous_cql": ("cql", "continuous", "clipped", {"target_rate": 0.2}),
+    "td3_bc": ("td3_bc", "continuous", "clipped", {"target_rate": 0.2}),
     "cpc": ("cpc", "discrete", "clipped", {}),
     "acl": ("acl", "discrete", "plain", {}),
 }

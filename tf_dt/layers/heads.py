@@ -149,9 +149,8 @@ class Gaussian(Continuous, name="gaussian"):
         deviation = outputs[f"{self.slot}_deviation"] / self.radius
         deviation = ops.maximum(deviation, math.exp(LOG_DEVIATION_RANGE[0]))
         error = self.standardised(outputs[self.slot]) - self.standardised(value)
-        surprise = (ops.square(error / deviation) + math.log(2 * math.pi)) / 2 + ops.log(deviation)
         return {
-            "loss": ops.mean(surprise, axis=-1),
+            "loss": ops.mean(losses.gaussian_surprise(error, deviation), axis=-1),
             "squared_error": ops.mean(ops.square(error), axis=-1),
         }
 

@@ -34,7 +34,7 @@ def refuse_what_cannot_apply(
         raise InputError(f"accumulation must be at least 1, got {accumulation}.")
     if accumulation > 1 and model.compares_rows:
         raise InputError(
-            "This model contrasts each window with the whole batch, so the batch cannot be taken "
+            "This model compares each window with the whole batch, so the batch cannot be taken "
             "in micro-batches. Use a smaller batch or more devices, and no accumulation."
         )
     if augment is not None and not model.reads_images:

@@ -23,6 +23,11 @@ def squared_error(prediction: Tensor, target: Tensor) -> Tensor:
     return ops.mean(ops.square(prediction - target), axis=-1)
 
 
+def gaussian_surprise(error: Tensor, deviation: Tensor) -> Tensor:
+    """The negative log density of each entry."""
+    return (ops.square(error / deviation) + math.log(2 * math.pi)) / 2 + ops.log(deviation)
+
+
 def huber(error: Tensor) -> Tensor:
     """Half the square within 1 of zero, and linear beyond, as DQN clips its error."""
     inner = ops.minimum(ops.abs(error), 1.0)
