@@ -181,6 +181,7 @@ def test_an_action_is_what_was_declared_or_else_what_it_holds(stored, declared, 
         ({"action": "__import__('os').getcwd()"}, "is no space"),
         ({"action": "MultiDiscrete([2, 2])"}, r"has the shape \[\]"),
         ({"action": [1, 1]}, "Labels must differ"),
+        ({"action": "Tuple([Discrete(9), Box(0, 1)])"}, "should be"),
         ({"action": "image"}, "cannot be an image"),
         ({"acton": "discrete"}, "Did you mean 'action'"),
         ({"observation": "discrete"}, "episode 0, step 0: observation is"),
@@ -189,6 +190,11 @@ def test_an_action_is_what_was_declared_or_else_what_it_holds(stored, declared, 
 def test_a_declaration_that_does_not_fit_is_refused(declared, message):
     with pytest.raises(tf_dt.InputError, match=message):
         tf_dt.load_episodes(arrays(actions=np.arange(40) % 2 / 2), spaces=declared)
+
+
+def test_too_many_options_are_refused():
+    with pytest.raises(tf_dt.InputError, match="the limit is 65,536"):
+        tf_dt.load_episodes(arrays(actions=np.full((40, 2), 10**6)), spaces={"action": "discrete"})
 
 
 @pytest.mark.parametrize("preset", ["dqn", "cql", "trajectory_transformer"])

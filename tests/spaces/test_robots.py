@@ -63,9 +63,8 @@ def test_text_actions_have_the_labels_of_all_the_data():
 def test_a_policy_follows_the_string_or_the_datas_own_embedding(tmp_path):
     embedding = np.eye(2, dtype=np.float32)
     episodes = instructed(language_embedding=embedding[np.arange(40) // 10 % 2])
-    model = small(
-        episodes, "udrl_small", return_token=False, width=16, hidden=(16,), head_layers=(16, 16)
-    )
+    sizes = {"width": 16, "hidden": (16,), "head_layers": (16, 16)}
+    model = small(episodes, "udrl_small", return_token=False, atari_frames_only=False, **sizes)
     model.compile(tf.keras.optimizers.Adam(0.01))
     model.fit(episodes.windows(model.window_spec, 32), steps_per_epoch=100, verbose=0)
     tf_dt.export(tf_dt.make_policy(model), tmp_path / "policy")

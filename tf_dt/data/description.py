@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tf_dt.data import limits
 from tf_dt.data.action_space import action_space
 from tf_dt.data.indexing.digests import combine, digest
 from tf_dt.data.indexing.index import Index
 from tf_dt.data.observation_space import is_masked, observation_space
+from tf_dt.errors import InputError
 from tf_dt.specs import DataSpec, Task, describe_observation, observation_items
 
 
@@ -17,6 +19,11 @@ def data_spec(index: Index, tasks: Sequence[Task], tables: Mapping[str, np.ndarr
     """`tables` has the selected entries of each task, by its name."""
     assert index.observation is not None
     action = action_space(index, tasks)
+    if action.structured and sum(action.choices) > limits.DISCRETE_ACTIONS:
+        raise InputError(
+            f"The action's choices have {sum(action.choices):,} options, and the limit is "
+            f"{limits.DISCRETE_ACTIONS:,}. Declare the large ones `continuous`."
+        )
     observation = observation_space(index, tasks)
     numbers = [k for k, x in observation_items(observation).items() if x.is_numbers]
     logged = {name: tuple(index.actions_in(table).tolist()) for name, table in tables.items()}

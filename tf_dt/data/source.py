@@ -46,6 +46,8 @@ class EncodedFrames:
                 decoded = decode_image(encoded)
             except InputError as error:
                 raise InputError(f"{self.origin}: {error}") from None
+            if decoded.dtype != frame.dtype:
+                raise InputError(f"{self.origin}: a frame is {decoded.dtype}, and not uint8")
             if decoded.shape != frame.shape:
                 raise InputError(
                     f"{self.origin}: a frame is {decoded.shape} where the others are {frame.shape}"

@@ -42,12 +42,12 @@ def read_like(data: DataSpec, model: DataSpec) -> DataSpec:
 
 
 def as_stored(data: DataSpec, stored: ObservationSpec) -> DataSpec:
-    """`data`, with each array read as it is stored. Only text and labels have no such reading."""
+    """`data`, with each array read as it is stored, but for text, labels and stacks of frames."""
 
     def plain(read: ArraySpec, own: ArraySpec) -> ArraySpec:
         if read.words is not None or (read.categories and read.categories.labels):
             return read
-        return own if len(own.shape) == 3 else ArraySpec(own.shape, "float32")
+        return read if own.is_image and len(own.shape) > 3 else own
 
     observation = map_observation(plain, data.observation, stored)
     return dataclasses.replace(data, observation=observation, masked=False)

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import av
+import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,6 +100,39 @@ def test_rewards_ends_embedded_images_and_unused_features(read, tmp_path):
     assert np.array_equal(joined(result.episodes, "image"), frames(STEPS))
     assert result.unused == {"next.success", "observation.state", CAMERA}
     assert read(folder, columns={"reward": "next.success"}).episodes[0].reward.sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("about", "wanted"),
+    [
+        ({"video.use_log": False, "depth_unit": "m"}, [0, 1, 3, 7]),
+        ({"video.use_log": True, "depth_unit": "mm"}, [0, 345.90, 1438.03, 7000]),
+    ],
+)
+def test_a_depth_video_holds_distances(tmp_path, about, wanted):
+    """With the logarithm, the level `n` stands for `8 ** (n / 4095) - 1` metres."""
+    video = save(tmp_path, "v3.0") / f"videos/{CAMERA}/chunk-000/001.mp4"
+    with av.open(video, "w") as container:
+        options = {"x265-params": "lossless=1:log-level=none"}
+        stream = container.add_stream("hevc", FPS, options, width=48, height=32, pix_fmt="gray12le")
+        for level in 0, 585, 1755, 4095:
+            frame = av.VideoFrame.from_ndarray(np.full((32, 48), level, np.uint16), "gray12le")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    about |= {"is_depth_map": True, "video.depth_min": 0, "video.depth_max": 7, "video.shift": 1}
+    info = json.loads((tmp_path / "meta/info.json").read_text())
+    info["features"][CAMERA]["info"] = about
+    (tmp_path / "meta/info.json").write_text(json.dumps(info))
+    episodes = load_episodes(tmp_path)
+    np.testing.assert_allclose(joined(episodes, "images/top")[-4:, 5, 5, 0], wanted, atol=0.01)
+    assert episodes.spec.observation["images/top"].is_image
+
+
+def test_an_image_of_16_bits_keeps_its_values(tmp_path):
+    depths = np.uint16(300 * STEPS[:, None, None, None] * np.ones((4, 6, 1)))
+    images = [{"bytes": cv2.imencode(".tiff", x)[1].tobytes(), "path": "a"} for x in depths]
+    episodes = load_episodes(save(tmp_path, "v3.0", **{"observation.depth": images}))
+    assert np.array_equal(joined(episodes, "depth"), depths)
 
 
 def test_splits(read, tmp_path):

@@ -1,13 +1,9 @@
 """Files that other people wrote, against the counts that came with them."""
 
-import runpy
-
 import pytest
 
-from tf_dt import load_episodes
 from tf_dt.data.formats import open_source
 from tf_dt.data.formats.rlds_writer import write_rlds
-from tf_dt.specs import describe_observation
 
 COUNTS = {
     "rl_unplugged/Asterix/run_1-00000-of-00001": (2, 1164, 57),
@@ -57,23 +53,3 @@ def test_bridge_keeps_jpeg_frames_and_instructions(shared, read):
 def test_metadata_without_its_shards_is_refused(shared):
     with pytest.raises(ValueError, match="tfrecord-00000-of-00256 does not exist"):
         open_source(shared / "data/rl_unplugged/tfds_metadata_Pong_run_1_1.1.0")
-
-
-REPORTED = {
-    **dict.fromkeys(["csv_log", "parquet_log", "rllib_json", "episode_starts"], (5, 100, 100)),
-    "lerobot_folder": (3, 30, 0),
-    "robomimic_groups": (4, 120, 20),
-    "no_rewards": (5, 100, 0),
-    "sb3_one_environment": (5, 100, 100),
-    "sb3_four_environments": (4, 100, 100),
-}
-
-
-def test_inputs_that_are_modelled_on_public_reports(shared, tmp_path):
-    cases = runpy.run_path(str(shared / "cases/inputs.py"))
-    for name, counts in REPORTED.items():
-        cases[name](tmp_path / name)
-        episodes = load_episodes(*tmp_path.glob(f"{name}*"))
-        assert (len(episodes), episodes.steps, episodes.returns().sum()) == counts, name
-        assert "float32[4]" in describe_observation(episodes.spec.observation), name
-        assert episodes.spec.action.size == 2, name

@@ -109,9 +109,13 @@ def note_jpeg(episode: Episode) -> Episode:
     return dataclasses.replace(episode, task=dataclasses.replace(episode.task, jpeg=jpeg))
 
 
-def encoded_frames(encoded: Sequence[bytes]) -> EncodedFrames:
-    """PNG or JPEG frames, with the shape that the first one really has."""
-    return EncodedFrames(encoded, decode_image(encoded[0]).shape if len(encoded) else ())
+def encoded_frames(encoded: Sequence[bytes]) -> EncodedFrames | np.ndarray:
+    """Images with the shape that the first one really has. Those of over 8 bits are decoded now."""
+    if not len(encoded):
+        return EncodedFrames(encoded, ())
+    if (first := decode_image(encoded[0])).dtype == np.uint8:
+        return EncodedFrames(encoded, first.shape)
+    return np.stack([decode_image(frame) for frame in encoded])
 
 
 def take_rows(nest: Any, rows: slice) -> Any:

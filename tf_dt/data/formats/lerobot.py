@@ -21,6 +21,7 @@ from tf_dt.data.formats.tables.names import match
 from tf_dt.data.formats.tables.sheets import Parquet
 from tf_dt.data.source import Finding, Item, Shard, Unused
 from tf_dt.errors import InputError, unknown
+from tf_dt.spaces import Part
 from tf_dt.specs import Task
 
 FRAMES_PER_SHARD = 5000
@@ -131,7 +132,8 @@ def _plan(
     row = tuple(
         (f"observation/{key}", (x,)) for key, x in observed.items() if x not in (key, "task_index")
     )
-    task = Task(name, unrewarded=not features["reward"], columns=kept, row=row)
+    maps = tuple(Part((key,), "image") for key, x in observed.items() if x in metadata.depth_maps)
+    task = Task(name, spaces=maps, unrewarded=not features["reward"], columns=kept, row=row)
     return _Plan(metadata, features, observed, request.extras, task), notes
 
 
@@ -167,9 +169,8 @@ def _episode(plan: _Plan, arrays: Mapping[str, np.ndarray], frames: np.ndarray) 
             path, start = metadata.video(name, int(arrays["episode_index"][0]))
             times = arrays["timestamp"] if "timestamp" in arrays else frames / metadata.info["fps"]
             with blame(path):
-                return frames_at(
-                    path, start + np.float64(times.ravel()), 0.49 / metadata.info["fps"]
-                )
+                times, tolerance = start + np.float64(times.ravel()), 0.49 / metadata.info["fps"]
+                return frames_at(path, times, tolerance, metadata.depth_levels(name))
         if name == "task_index":
             return np.array([metadata.instructions[x] for x in arrays[name].ravel().tolist()])
         array = arrays[name]

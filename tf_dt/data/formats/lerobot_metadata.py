@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from tf_dt.errors import InputError, unknown
 
 NEWEST_VERSION = 3
 
+_DEPTH_LEVELS = 1 << 12
 _TEMPLATE = re.compile(r"([^{}]|\{\w+(:0?\dd)?\})*")
 
 
@@ -24,6 +26,8 @@ class Metadata:
         self.version = int(version.partition(".")[0])
         if not 2 <= self.version <= NEWEST_VERSION:
             raise InputError(f"is of LeRobot's format {version}, but only 2 and 3 are read.")
+        if (storage := self.info.get("storage_format") or "lerobot") != "lerobot":
+            raise InputError(f"is stored as {storage}, but only LeRobot's Parquet files are read.")
         tasks = [x for x in (meta / "tasks.jsonl", meta / "tasks.parquet") if x.exists()]
         episodes = sorted(meta.glob("episodes/*/*.parquet"))
         self.files = [meta / "info.json", *tasks, *episodes]
@@ -35,6 +39,19 @@ class Metadata:
         self._episodes = {row["episode_index"]: row for path in episodes for row in _rows(path)}
         features = self.info.get("features", {})
         self.cameras = [key for key in features if features[key].get("dtype") == "video"]
+        about = {key: feature.get("info") or {} for key, feature in features.items()}
+        self.depth_maps = {key: x for key, x in about.items() if x.get("is_depth_map")}
+
+    def depth_levels(self, camera: str) -> np.ndarray | None:
+        """The depth that each level of its video stands for, in the unit that was recorded."""
+        if "video.depth_min" not in (about := self.depth_maps.get(camera, {})):
+            return None
+        ends = np.array([about["video.depth_min"], about["video.depth_max"]])
+        metres = np.linspace(*ends, _DEPTH_LEVELS)
+        if about["video.use_log"]:
+            shift = about["video.shift"]
+            metres = np.geomspace(*ends + shift, _DEPTH_LEVELS) - shift
+        return np.asarray(metres * (1 if about.get("depth_unit") == "m" else 1000), np.float32)
 
     def episodes_of(self, split: str | None) -> range | None:
         """None for all. By default it is `train`, if there is such a split."""
