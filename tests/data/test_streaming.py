@@ -16,7 +16,7 @@ from tf_dt.data.pipeline.lanes import SPANS_AHEAD, Lanes
 from tf_dt.data.pipeline.rows import RowFormat
 from tf_dt.data.pipeline.windows import decoded_bytes, raising_input_errors
 from tf_dt.data.source import EncodedFrames, encode_png
-from tf_dt.specs import ComputedField
+from tf_dt.specs import SMALLEST_FRAME_SIDE, ComputedField
 
 K = 4
 
@@ -207,9 +207,10 @@ def test_real_shards_stream_beside_our_own(shared, tmp_path):
 
 @pytest.mark.parametrize("damage", ["frame", "bit", "cut", "gone", "replaced"])
 def test_damage_met_while_streaming_is_blamed_on_its_file(tmp_path, damage):
-    blank = encode_png(np.zeros((4, 4, 1), np.uint8))
+    shape = SMALLEST_FRAME_SIDE, SMALLEST_FRAME_SIDE, 1  # Indexing would decode smaller ones.
+    blank = encode_png(np.zeros(shape, np.uint8))
     originals = [
-        dataclasses.replace(episode, observation=EncodedFrames([blank] * 300, (4, 4, 1)))
+        dataclasses.replace(episode, observation=EncodedFrames([blank] * 300, shape))
         for episode in counting_episodes([300] * 6)
     ]
     if damage == "frame":
