@@ -1,4 +1,4 @@
-"""`make test-slow` runs this file in Reverb's own environment too."""
+"""`make test-reverb` runs this file in Reverb's own environment too."""
 
 import contextlib
 import importlib.util
