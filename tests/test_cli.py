@@ -214,3 +214,12 @@ def test_real_data_is_counted_and_converted(shared, tmp_path, name, episodes, st
 def test_real_data_is_trained_on(shared, tmp_path, name):
     invoke("train", "dt", "--data", shared / "data" / name, "--out", tmp_path / "run", "--steps", 2)
     assert (tmp_path / "run/policy/saved_model.pb").is_file()
+
+
+@pytest.mark.slow
+def test_tensorflow_starts_without_unused_packages_which_can_still_be_imported():
+    code = (
+        "import sys, tf_dt.runtime.start_up as s; s.start_tensorflow(); import tf_dt.runs.train;"
+        "print({'jax', 'matplotlib', 'scipy.stats'} & set(sys.modules)); import matplotlib"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -53,3 +53,14 @@ def test_decay_can_spare_all_but_kernels(name):
         for w, old in zip(model.trainable_weights, before, strict=True)
         if (w.numpy() != old).any()
     } == {"kernel"}
+
+
+def test_an_update_computes_its_schedule_once_however_many_weights_decay():
+    optimizer, steps = tf_dt.make_optimizer(name="sgd", learning_rate=0.5, weight_decay=0.5), []
+    optimizer.schedule = lambda step: steps.append(int(step)) or 0.5
+    weights = [keras.Variable(1.0) for _ in range(3)]
+    optimizer.build(weights)
+    steps.clear()
+    optimizer.apply([keras.ops.zeros(())] * 3, weights)
+    assert steps == [0]
+    assert [float(weight) for weight in weights] == [0.875] * 3

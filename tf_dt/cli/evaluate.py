@@ -8,6 +8,7 @@ import typer
 from tf_dt.cli.arguments import environments_from, inference_from
 from tf_dt.cli.options import Environments, Inference, Json, show
 from tf_dt.errors import InputError
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def evaluate(
@@ -43,6 +44,7 @@ def evaluate(
       tf-dt evaluate runs/study@best --env my_module:Shop-v0
       tf-dt evaluate runs/hopper --target-return 1000 2000 3000 --set action_temperature=0.5
     """
+    start_tensorflow()
     from tf_dt.policies.stored import find_policies
     from tf_dt.runs.scoring import score_stored, table_of
 

@@ -6,6 +6,7 @@ import typer
 
 from tf_dt.cli.arguments import inference_from
 from tf_dt.cli.options import Inference, Out
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def export(
@@ -28,6 +29,7 @@ def export(
     Example:
       tf-dt export runs/hopper --format litert --out hopper_policy
     """
+    start_tensorflow()
     from tf_dt.policies.export import export_stored
     from tf_dt.policies.stored import find_policy
 

@@ -5,6 +5,7 @@ import shlex
 from tf_dt.cli.options import (
     Out,
 )
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def quickstart(out: Out = "runs/quickstart") -> None:
@@ -13,6 +14,7 @@ def quickstart(out: Out = "runs/quickstart") -> None:
     Example:
       tf-dt quickstart --out runs/quickstart
     """
+    start_tensorflow()
     from tf_dt.runs.quickstart import quickstart
 
     print(quickstart(out))

@@ -6,6 +6,7 @@ import typer
 
 import tf_dt
 from tf_dt.cli.options import Out
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def report(
@@ -22,4 +23,5 @@ def report(
       tf-dt report runs/hopper runs/hopper_bc --out report
       tf-dt report runs/study --out study_report --no-gifs
     """
+    start_tensorflow()
     print(f"Wrote {tf_dt.report(runs, out, gifs)}")

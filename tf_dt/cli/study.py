@@ -25,6 +25,7 @@ from tf_dt.cli.options import (
     Spaces,
     Steps,
 )
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def study(
@@ -69,6 +70,7 @@ def study(
         evaluation={"environments": environments_from(env), "episodes": episodes},
         training={"steps": steps, "keep_best": keep_best, "keep_all": keep_all or None},
     )
+    start_tensorflow()
     if dry_run:
         from tf_dt.runs.studies.study import check_study
 

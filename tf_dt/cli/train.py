@@ -23,6 +23,7 @@ from tf_dt.cli.options import (
     Steps,
 )
 from tf_dt.errors import InputError, LostWorker, Stopped
+from tf_dt.runtime.start_up import start_tensorflow
 from tf_dt.runtime.user_modules import user_modules
 
 
@@ -83,6 +84,7 @@ def train(
         tpu=tpu,
         open_port=open_port or None,
     )
+    start_tensorflow()
     if dry_run:
         from tf_dt.runs.dry_run import dry_run as describe
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy
 
 from tf_dt.envs.references import SCALES, published_reference
 

@@ -63,6 +63,13 @@ class Block(keras.layers.Layer):
         self.attention_dropout = Dropout(attention_dropout, dtype=dtype)
         self.dropout = Dropout(dropout, dtype=dtype)
 
+    def build(self, stream_shape: Any) -> None:
+        """Without it Keras would trace `call`, which takes longer than running it."""
+        for layer in (self.attention_norm, self.mlp_norm, self.query, self.key, self.value):
+            layer.build(stream_shape)
+        self.projection.build((None, self.heads * self.head_size))
+        self.contract.build((None, self.expand.units))
+
     def call(
         self,
         stream: Tensor,
@@ -119,6 +126,10 @@ class Transformer(keras.layers.Layer):
         super().__init__(dtype=dtype)
         self.blocks = [Block(**block, dtype=self.dtype_policy) for _ in range(layers)]
         self.norm = LayerNorm(dtype=self.dtype_policy)
+
+    def build(self, tokens_shape: Any) -> None:
+        for layer in (*self.blocks, self.norm):
+            layer.build((None, tokens_shape[-1]))
 
     def call(
         self,

@@ -1,5 +1,6 @@
 """A stock Keras optimizer with a schedule, parameter groups and loss scaling around it."""
 
+import contextvars
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,10 @@ from tf_dt.specs import Tensor
 
 FIRST_LOSS_SCALE = 2.0**15
 STEPS_TO_DOUBLE_THE_SCALE = 2000
+
+_RATE = contextvars.ContextVar[Tensor]("rate", default=None)
+"""The rate of the update in progress. Keras asks anew for each weight that it decays, and so many
+copies of a schedule take seconds to compile."""
 
 
 class ParameterGroup(NamedTuple):
@@ -91,7 +96,7 @@ class GroupedOptimizer(keras.Optimizer):
         ]
         parts.groups, parts.weights = [group for group in groups if group.weights], list(variables)
         for group in parts.groups:
-            rate = functools.partial(self.current_rate, group.learning_rate_multiplier)
+            rate = functools.partial(self._group_rate, group.learning_rate_multiplier)
             parts.optimizers.append(_copy(parts.template, rate))
             parts.optimizers[-1].build(list(group.weights))
         super().build(list(variables))
@@ -100,6 +105,9 @@ class GroupedOptimizer(keras.Optimizer):
         """The learning rate under the schedule."""
         rate = multiplier * ops.convert_to_tensor(self.learning_rate)
         return rate * self.schedule(self.iterations) if self.schedule else rate
+
+    def _group_rate(self, multiplier: float) -> Tensor:
+        return self.current_rate(multiplier) if (rate := _RATE.get()) is None else rate
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
         weights = trainable_variables or self._parts.weights
@@ -112,10 +120,7 @@ class GroupedOptimizer(keras.Optimizer):
         for group, optimizer in zip(self._parts.groups, self._parts.optimizers, strict=True):
             own = [weight for weight in group.weights if by_weight.get(id(weight)) is not None]
             gradients = [by_weight[id(weight)] for weight in own]
-
-            def update(gradients: Any, optimizer: Any = optimizer, own: Any = own) -> None:
-                optimizer.apply(gradients, own)
-
+            update = functools.partial(self._update, optimizer, group._replace(weights=own))
             if finite is None and group.period == 1:
                 update(gradients)
             else:
@@ -123,6 +128,13 @@ class GroupedOptimizer(keras.Optimizer):
                 due = due if finite is None else ops.logical_and(due, finite)
                 only_if(due, update, gradients, [*self.variables, *group.weights])
         self.iterations.assign_add(1)
+
+    def _update(self, optimizer: keras.Optimizer, group: ParameterGroup, gradients: Any) -> None:
+        token = _RATE.set(self.current_rate(group.learning_rate_multiplier))
+        try:
+            optimizer.apply(gradients, group.weights)
+        finally:
+            _RATE.reset(token)
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         loss = self._parts.template.scale_loss(loss)

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from tf_dt.algorithms.trajectory_transformer.model import TrajectoryModel
 from tf_dt.errors import InputError

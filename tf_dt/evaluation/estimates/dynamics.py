@@ -9,7 +9,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.special
+import scipy
 import tensorflow as tf
 
 from tf_dt.data.episodes import Episodes

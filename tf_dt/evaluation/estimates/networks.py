@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
-import scipy.stats
+import scipy
 import tensorflow as tf
 from optree import tree_map
 
