@@ -247,3 +247,31 @@ def test_a_saved_models_signatures_feed_each_other(small, tmp_path, monkeypatch)
     assert "window_action" in names["state"]
     np.testing.assert_allclose(names["state"]["action"], state["action"], atol=1e-6)
     assert "serving_default" in names["policy"].signatures
+
+
+def test_a_large_batch_gets_all_cores_and_the_same_actions(small, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    live = small[2]
+    runner = litert.LiteRtRunner(litert.convert(live.act_function), names_of(live.act_function))
+    for batch, threads in [(1, 1), (1000, 2)]:
+        observation = np.random.default_rng(0).normal(size=(batch, 4)).astype(np.float32)
+        inputs = live.initial_state(batch), observation, [0.0] * batch, [True] * batch
+        np.testing.assert_allclose(
+            runner(*inputs)["action"], live.act(*inputs)["action"], atol=1e-5
+        )
+        assert runner.threads == threads
+
+
+@pytest.mark.parametrize("kept", [[[True], [False]], [[True, False, True], [False, False, True]]])
+def test_frames_are_blanked_by_copying_even_where_they_hold_nan(kept):
+    @tf.function
+    def blanked(kept, frames):
+        result = rewrites.SHARED["SelectV2"](kept, frames, tf.zeros_like(frames))
+        assert result.op.inputs[0].op.type == "GatherV2"
+        return result
+
+    kept = np.array(kept)[..., None]
+    frames = np.where(kept, np.random.default_rng(0).normal(size=(2, 3, 64)), np.nan)
+    signature = (tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in (kept, frames))
+    found = blanked.get_concrete_function(*signature)(kept, frames)
+    np.testing.assert_array_equal(found, np.where(kept, frames, 0))

@@ -1,4 +1,4 @@
-"""Which runtime a policy acts on. On a CPU, LiteRT is faster than XLA, and compiles sooner."""
+"""Which runtime a policy acts on. On a CPU, LiteRT has less overhead than XLA."""
 
 import logging
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 RUNTIMES = "auto", "tensorflow", "litert"
 
-MOST_BYTES = 2**28
-"""Of the weights. Converting holds several copies of them, and gains little on large products."""
+MOST_BYTES = 2**26
+"""Of the weights. Converting takes time and memory for each, and gains little on large products."""
 
 log = logging.getLogger(__name__)
 

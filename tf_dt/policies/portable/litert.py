@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from tf_dt.errors import InputError
 from tf_dt.policies.portable.inlining import Unsupported, inlined
 from tf_dt.policies.portable.rewrites import SHARED
 from tf_dt.policies.portable.runner import Runner
-from tf_dt.policies.signatures import Names, flat_act, flat_initial_state, names_of
+from tf_dt.policies.signatures import flat_act, flat_initial_state, names_of
 from tf_dt.specs import ArraySpec
 
 FILE = "policy.tflite"
@@ -51,10 +50,9 @@ def _custom_operations(content: bytes) -> list[str]:
 class LiteRtRunner(Runner):
     runtime, files = "litert", (FILE,)
 
-    def __init__(self, files: Mapping[str, bytes], names: Names) -> None:
+    def open(self, files: Mapping[str, bytes]) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
-        super().__init__(files, names)
         self._interpreter = Interpreter(model_content=files[FILE], num_threads=self.threads)
         # `act` is the first subgraph, whose tensors are quicker to reach without its signature.
         act = self._interpreter.get_signature_runner("act")
@@ -64,28 +62,26 @@ class LiteRtRunner(Runner):
             for name, x in inputs.items()
         }
         self._inputs = {name: x["index"] for name, x in inputs.items()}
-        self._outputs = [outputs[name]["index"] for name in names.state.values()]
-        self._batch_size, self._lock = 0, threading.Lock()
+        self._outputs = [outputs[name]["index"] for name in self.names.state.values()]
+        self._batch_size = 0
 
     def start(self, batch_size: np.ndarray, seed: np.ndarray) -> Mapping[str, np.ndarray]:
-        with self._lock:
-            run = self._interpreter.get_signature_runner("initial_state")
-            return run(batch_size=batch_size, seed=seed)
+        run = self._interpreter.get_signature_runner("initial_state")
+        return run(batch_size=batch_size, seed=seed)
 
     def step(self, inputs: dict[str, np.ndarray], batch_size: int) -> list[np.ndarray]:
         interpreter = self._interpreter
-        with self._lock:
-            if batch_size != self._batch_size:
-                for name, array in inputs.items():
-                    interpreter.resize_tensor_input(self._inputs[name], array.shape)
-                interpreter.allocate_tensors()
-                self._batch_size = batch_size
+        if batch_size != self._batch_size:
             for name, array in inputs.items():
-                interpreter.set_tensor(self._inputs[name], array)
-            try:
-                interpreter.invoke()
-            except RuntimeError as error:
-                if "out of bounds" not in str(error):
-                    raise
-                raise InputError("An action or a task in the state is out of range.") from error
-            return [interpreter.get_tensor(index) for index in self._outputs]
+                interpreter.resize_tensor_input(self._inputs[name], array.shape)
+            interpreter.allocate_tensors()
+            self._batch_size = batch_size
+        for name, array in inputs.items():
+            interpreter.set_tensor(self._inputs[name], array)
+        try:
+            interpreter.invoke()
+        except RuntimeError as error:
+            if "out of bounds" not in str(error):
+                raise
+            raise InputError("An action or a task in the state is out of range.") from error
+        return [interpreter.get_tensor(index) for index in self._outputs]

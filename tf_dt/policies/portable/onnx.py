@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_dt.policies.portable.inlining import Rewrites, Unsupported, inlined
 from tf_dt.policies.portable.rewrites import SHARED
 from tf_dt.policies.portable.runner import Runner
-from tf_dt.policies.signatures import Names, flat_act, flat_initial_state, names_of
+from tf_dt.policies.signatures import flat_act, flat_initial_state, names_of
 from tf_dt.specs import ArraySpec
 
 ACT, INITIAL_STATE = "act.onnx", "initial_state.onnx"
@@ -109,10 +109,9 @@ def _quantized(model: Any) -> bytes:
 class OnnxRunner(Runner):
     runtime, files = "onnx", (ACT, INITIAL_STATE)
 
-    def __init__(self, files: Mapping[str, bytes], names: Names) -> None:
+    def open(self, files: Mapping[str, bytes]) -> None:
         import onnxruntime
 
-        super().__init__(files, names)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         self._act, self._start = (
@@ -125,7 +124,7 @@ class OnnxRunner(Runner):
             x.name: ArraySpec(tuple(x.shape[1:]), floats.get(kinds[x.name], kinds[x.name]))
             for x in self._act.get_inputs()
         }
-        self._outputs = [NEXT + name for name in names.state.values()]
+        self._outputs = [NEXT + name for name in self.names.state.values()]
 
     def start(self, batch_size: np.ndarray, seed: np.ndarray) -> Mapping[str, np.ndarray]:
         state = self._start.run(self._outputs, {"batch_size": batch_size, "seed": seed})

@@ -1,9 +1,13 @@
 """TensorFlow operations that LiteRT or ONNX lacks, in terms of those that both have."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
 from tf_dt.policies.portable.inlining import Rewrites
+
+_LEAST_COPIED = 64
 
 # Giles 2010, "Approximating the erfinv function": its polynomials for single precision.
 _ERFINV_CENTRE = (
@@ -32,10 +36,33 @@ def _masked(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
 def _select(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor | None:
     if chosen.dtype == tf.bool:
         return (condition & chosen) | (~condition & otherwise)
+    if _is_zeros(otherwise) and (blanked := _blanked(condition, chosen)) is not None:
+        return blanked
     if chosen.dtype != tf.uint8:
         return None
     wide = tf.where(condition, tf.cast(chosen, tf.int32), tf.cast(otherwise, tf.int32))
     return tf.cast(wide, tf.uint8)
+
+
+def _is_zeros(x: tf.Tensor) -> bool:
+    if x.op.type in ("Cast", "Fill"):
+        return _is_zeros(x.op.inputs[-1])
+    return x.op.type == "ZerosLike" or (x.shape == () and tf.get_static_value(x) == 0)
+
+
+def _blanked(kept: tf.Tensor, values: tf.Tensor) -> tf.Tensor | None:
+    """Copies whole frames or a blank one. LiteRT's own selection takes one number at a time."""
+    shape, spanned = values.shape.as_list(), kept.shape.as_list()
+    while spanned[-1:] == [1]:
+        spanned.pop()
+    row = shape[len(spanned) :]
+    if kept.shape.rank != len(shape) or shape[: len(spanned)] != spanned or None in row:
+        return None
+    if (size := math.prod(row)) < _LEAST_COPIED:
+        return None
+    rows = tf.concat([tf.zeros((1, size), values.dtype), tf.reshape(values, (-1, size))], 0)
+    places = tf.reshape(tf.cast(kept, tf.int32), [-1]) * tf.range(1, tf.shape(rows)[0])
+    return tf.reshape(tf.gather(rows, places), [-1, *shape[1:]])
 
 
 def _zeros_like(x: tf.Tensor) -> tf.Tensor | None:

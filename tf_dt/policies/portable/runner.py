@@ -1,6 +1,7 @@
 """Calls a converted policy as `Policy` calls a graph function, with NumPy arrays."""
 
 import os
+import threading
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,6 +14,8 @@ from tf_dt.policies.signatures import Names
 from tf_dt.specs import ArraySpec, State, observation_items
 
 _BYTES_A_THREAD = 2**20
+_STEPS_A_THREAD = 16
+"""Weights are read from memory once for a batch, so a thread multiplies them this many times."""
 
 
 class Array(np.ndarray):
@@ -23,7 +26,7 @@ class Array(np.ndarray):
 
 
 class Runner:
-    """A subclass loads one format's files, and gives `specs`, `start` and `step`.
+    """A subclass loads one format's files, and gives `open`, `start` and `step`.
 
     Attributes:
         specs: One row of each input of `act`, by its name in the files.
@@ -35,12 +38,17 @@ class Runner:
     specs: dict[str, ArraySpec]
 
     def __init__(self, files: Mapping[str, bytes], names: Names) -> None:
-        self.names = names
+        self.names, self._files = names, files
         self.lookups: Lookups = {}
         allowed = os.environ.get("OMP_NUM_THREADS", "")
-        cores = int(allowed) if allowed.isdigit() and int(allowed) else joblib.cpu_count()
-        # Handing a small product to another thread takes longer than the product.
-        self.threads = min(cores, 1 + sum(map(len, files.values())) // _BYTES_A_THREAD)
+        self._cores = int(allowed) if allowed.isdigit() and int(allowed) else joblib.cpu_count()
+        self._bytes, self._lock = sum(map(len, files.values())), threading.Lock()
+        self.threads = self._threads_for(1)
+        self.open(files)
+
+    def open(self, files: Mapping[str, bytes]) -> None:
+        """Loads them for `threads` threads, and sets `specs`."""
+        raise NotImplementedError
 
     def start(self, batch_size: np.ndarray, seed: np.ndarray) -> Mapping[str, np.ndarray]:
         """The initial state, by its names in the files."""
@@ -51,7 +59,8 @@ class Runner:
         raise NotImplementedError
 
     def initial_state(self, batch_size: int, seed: int) -> State:
-        state = self.start(np.array(batch_size, np.int32), np.array(seed, np.int32))
+        with self._lock:
+            state = self.start(np.array(batch_size, np.int32), np.array(seed, np.int32))
         return self._state([state[name] for name in self.names.state.values()])
 
     def __call__(self, state: State, observation: Any, reward: Any, is_first: Any) -> State:
@@ -68,7 +77,17 @@ class Runner:
                 if array.dtype != spec.dtype or array.shape != batch + spec.shape:
                     array = _fitted(array, ArraySpec(batch + spec.shape, spec.dtype), name)
                 inputs[name] = array
-        return self._state(self.step(inputs, batch[0]))
+        steps = np.size(state.get("window/valid", state["seed"]))
+        with self._lock:
+            if (threads := self._threads_for(steps)) > self.threads:
+                self.threads = threads
+                self.open(self._files)
+            return self._state(self.step(inputs, batch[0]))
+
+    def _threads_for(self, steps: int) -> int:
+        """Handing a small product to another thread takes longer than the product."""
+        work = self._bytes * max(1, steps // _STEPS_A_THREAD)
+        return min(self._cores, 1 + work // _BYTES_A_THREAD)
 
     def _state(self, outputs: list[np.ndarray]) -> State:
         state = {key: x.view(Array) for key, x in zip(self.names.state, outputs, strict=True)}
