@@ -1,5 +1,6 @@
 """The suites that have a peer. Each takes `peer` from `server_process`, and yields its rows."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import tempfile
 import inputs
 import work
 from measure import measure
-from timing import PEER_SERVER, compare
+from timing import PEER_SERVER, ROUNDS, compare
+
+from tf_dt.runtime.hardware import best_precision
 
 PRECISIONS = {"float32": "float32", "bfloat16": "mixed_bfloat16"}
 SIZES = {"10M": {"width": 512, "layers": 4}, "40M": {"width": 768, "layers": 6}}
@@ -33,7 +36,7 @@ def multi_game_row(peer, size, batch, precision, target=None):
 
 def acting_rows(peer, precision, targets):
     settings = {"precision": PRECISIONS[precision]}
-    policy = work.saved_policy("multi_game_dt_10m", inputs.random_play("Breakout", 8), **settings)
+    policy = multi_game_policy(precision)
     for batch, target in targets.items():
         settings |= SIZES["10M"] | {"batch": batch}
         peers = pytorch(peer, "GPT-2", "gpt2_multi_game:acting", **settings)
@@ -65,46 +68,55 @@ def multi_game(peer):
 
 def acting(peer):
     yield from acting_rows(peer, "float32", {16: 6, 1: 5})
+
+
+def acting_bfloat16(peer):
     yield from acting_rows(peer, "bfloat16", {16: 4, 1: 3})
 
 
 def acting_int8(peer):
-    """Our fastest setting, against PyTorch's."""
-    policy = multi_game_policy(int8=True)
+    """Our fastest setting, against PyTorch's. It tries bfloat16 where the processor has that."""
+    policy, native = multi_game_policy("int8"), ("float32", best_precision(512, False))
     for batch in (16, 1):
         peers = {}
         for shown, precision in PRECISIONS.items():
-            settings = SIZES["10M"] | {"batch": batch, "precision": precision}
-            peers |= pytorch(peer, f"GPT-2 in {shown}", "gpt2_multi_game:acting", **settings)
+            settings = {"precision": precision} | SIZES["10M"] | {"batch": batch}
+            if precision in native:
+                peers |= pytorch(peer, f"GPT-2 in {shown}", "gpt2_multi_game:acting", **settings)
         label = f"Multi-game 10M acting, {batch} at once, ours in int8"
         yield compare(label, "actions/s", batch, work.acting(policy, batch), peers, 4)
 
 
 def exported(peer):
     """Against the peers' own exports, in the same precision."""
-    data, steps = inputs.random_play("Hopper-v5", 500), 200
     for int8, precision in enumerate(["float32", "int8"]):
-        policy = multi_game_policy(bool(int8))
+        policy = multi_game_policy(precision)
         for batch in (16, 1):
             theirs = peer("gpt2_multi_game:exported_acting", int8=int8, batch=batch, **SIZES["10M"])
             label = f"Multi-game 10M acting, {batch} at once, {precision}"
             peers = {"GPT-2 on ONNX Runtime": theirs}
-            yield compare(label, "actions/s", batch, work.acting(policy, batch), peers, 2)
-        policy = work.saved_policy("dt_gym", data, bool(int8))
-        for episodes in (16, 1):
-            settings = {"data": inputs.flat(data), "episodes": episodes, "steps": steps}
-            theirs = peer("d3rlpy_work:exported_evaluation", int8=int8, **settings)
-            label = f"Hopper DT evaluation, {episodes} at once, {precision}"
-            ours, peers = (
-                work.evaluation(policy, episodes, steps),
-                {"d3rlpy on ONNX Runtime": theirs},
-            )
-            yield compare(label, "steps/s", episodes * steps, ours, peers, 2)
+            yield compare(label, "actions/s", batch, work.acting(policy, batch), peers, 2, rounds=3)
+        player = functools.partial(peer, "d3rlpy_work:exported_evaluation", int8=int8)
+        yield from evaluation_rows("d3rlpy on ONNX Runtime", player, precision, {16: 2, 1: 2}, 3)
 
 
-def multi_game_policy(int8):
-    data = inputs.random_play("Breakout", 8)
-    return work.saved_policy("multi_game_dt_10m", data, int8, precision="float32")
+@functools.cache
+def multi_game_policy(precision):
+    data, trained = inputs.random_play("Breakout", 8), PRECISIONS.get(precision, "float32")
+    return work.saved_policy("multi_game_dt_10m", data, precision == "int8", precision=trained)
+
+
+def evaluation_rows(name, player, precision, targets, rounds=ROUNDS):
+    """A repeat is an episode. Ours come `episodes` at a time, and d3rlpy's one after another."""
+    data, steps = inputs.random_play("Hopper-v5", 500), 200
+    policy = work.saved_policy("dt_gym", data, precision == "int8")
+    theirs = player(data=inputs.flat(data), steps=steps)
+    for episodes, target in targets.items():
+        ours = work.evaluation(policy, episodes, steps)
+        label = f"Hopper DT evaluation with the simulator, {episodes} at once, {precision}"
+        yield compare(
+            label, "steps/s", steps, ours, {name: theirs}, target, episodes, rounds=rounds
+        )
 
 
 def hopper(peer):
@@ -122,14 +134,8 @@ def atari(peer):
 
 
 def evaluation(peer):
-    data, steps = inputs.random_play("Hopper-v5", 500), 200
-    policy = work.saved_policy("dt_gym", data)
-    for episodes, target in [(16, 5), (1, 2.5)]:
-        settings = {"data": inputs.flat(data), "episodes": 1, "steps": steps}
-        theirs = peer("d3rlpy_work:evaluation", **settings | {"episodes": episodes})
-        label = f"Hopper DT evaluation, {episodes} at once, with the simulator"
-        ours = work.evaluation(policy, episodes, steps)
-        yield compare(label, "steps/s", episodes * steps, ours, {"d3rlpy": theirs}, target)
+    player = functools.partial(peer, "d3rlpy_work:evaluation")
+    yield from evaluation_rows("d3rlpy", player, "float32", {16: 5, 1: 2.5})
 
 
 def values(peer):
@@ -173,6 +179,6 @@ def other_sizes(peer):
 
 
 SUITES = [
-    *(multi_game, acting, acting_int8, hopper, atari, evaluation, exported),
+    *(multi_game, acting, acting_bfloat16, acting_int8, hopper, atari, evaluation, exported),
     *(values, memory, other_sizes),
 ]

@@ -44,7 +44,7 @@ def evaluation(episodes, steps=200):
         policy = work.saved_policy("dt_gym", inputs.random_play(*HOPPER))
         return work.evaluation(policy, episodes, steps)
 
-    return "steps/s", episodes * steps, 1, prepare
+    return "steps/s", steps, episodes, prepare
 
 
 def windows(steps, budget):

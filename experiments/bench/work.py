@@ -60,9 +60,7 @@ def acting(policy, batch):
 def evaluation(policy, episodes, steps):
     """This Hopper plays on when it falls, so that both sides simulate the same steps."""
     hopper = functools.partial(gymnasium.make, "Hopper-v5", steps, terminate_when_unhealthy=False)
-    return timed(
-        lambda repeats: tf_dt.evaluate(policy, hopper, repeats * episodes, batch_size=episodes)
-    )
+    return timed(lambda repeats: tf_dt.evaluate(policy, hopper, repeats, batch_size=episodes))
 
 
 def windows(data, budget, batch=64, pool=300):

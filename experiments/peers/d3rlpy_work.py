@@ -21,19 +21,19 @@ def training(method, data, batch, **sizes):
     return lambda repeats: algorithms.fit(algorithm, dataset, repeats)
 
 
-def evaluation(data, episodes, steps):
+def evaluation(data, steps):
     algorithm = algorithms.dt().create(device="cpu")
     algorithms.fit(algorithm, d3rlpy.dataset.MDPDataset(**np.load(data)), 1)
     hopper = gymnasium.make("Hopper-v5", steps, terminate_when_unhealthy=False)
 
     def run(repeats):
-        for seed in range(repeats * episodes):
+        for seed in range(repeats):
             algorithms.play(algorithm, hopper, seed, target_return=10.0)
 
     return run
 
 
-def exported_evaluation(data, episodes, steps, int8):
+def exported_evaluation(data, steps, int8):
     """The graph of its `save_policy` on ONNX Runtime. It takes one window, which we must keep."""
     algorithm = algorithms.dt().create(device="cpu")
     algorithms.fit(algorithm, d3rlpy.dataset.MDPDataset(**np.load(data)), 1)
@@ -57,4 +57,4 @@ def exported_evaluation(data, episodes, steps, int8):
             observation, reward, *_ = hopper.step(action)
             to_go -= reward
 
-    return lambda repeats: [play(seed) for seed in range(repeats * episodes)]
+    return lambda repeats: [play(seed) for seed in range(repeats)]
