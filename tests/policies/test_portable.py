@@ -264,7 +264,7 @@ def test_a_large_batch_gets_all_cores_and_the_same_actions(small, monkeypatch):
 
 @pytest.mark.parametrize("kept", [[[True], [False]], [[True, False, True], [False, False, True]]])
 def test_frames_are_blanked_by_copying_even_where_they_hold_nan(kept):
-    @tf.function
+    @tf.function(autograph=False)
     def blanked(kept, frames):
         result = rewrites.SHARED["SelectV2"](kept, frames, tf.zeros_like(frames))
         assert result.op.inputs[0].op.type == "GatherV2"

@@ -36,7 +36,8 @@ def _masked(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
 def _select(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor | None:
     if chosen.dtype == tf.bool:
         return (condition & chosen) | (~condition & otherwise)
-    if _is_zeros(otherwise) and (blanked := _blanked(condition, chosen)) is not None:
+    blanks = _is_zeros(otherwise) and otherwise.shape in ((), chosen.shape)
+    if blanks and (blanked := _blanked(condition, chosen)) is not None:
         return blanked
     if chosen.dtype != tf.uint8:
         return None
@@ -52,13 +53,13 @@ def _is_zeros(x: tf.Tensor) -> bool:
 
 def _blanked(kept: tf.Tensor, values: tf.Tensor) -> tf.Tensor | None:
     """Copies whole frames or a blank one. LiteRT's own selection takes one number at a time."""
+    if not values.shape[1:].is_fully_defined() or kept.shape.rank != values.shape.rank:
+        return None
     shape, spanned = values.shape.as_list(), kept.shape.as_list()
     while spanned[-1:] == [1]:
         spanned.pop()
     row = shape[len(spanned) :]
-    if kept.shape.rank != len(shape) or shape[: len(spanned)] != spanned or None in row:
-        return None
-    if (size := math.prod(row)) < _LEAST_COPIED:
+    if not spanned or shape[: len(spanned)] != spanned or (size := math.prod(row)) < _LEAST_COPIED:
         return None
     rows = tf.concat([tf.zeros((1, size), values.dtype), tf.reshape(values, (-1, size))], 0)
     places = tf.reshape(tf.cast(kept, tf.int32), [-1]) * tf.range(1, tf.shape(rows)[0])
