@@ -18,6 +18,12 @@ from matplotlib.figure import Figure
 from tasks import ROWS
 
 import tf_dt
+from tf_dt.evaluation.estimates.estimator import (
+    DEFAULT_STEPS,
+    Candidate,
+    EstimateSettings,
+    Estimator,
+)
 from tf_dt.evaluation.estimates.logs import Logs
 from tf_dt.evaluation.estimates.replay import episode_settings, replay
 
@@ -81,26 +87,29 @@ class Task:
 
     def ours(self, method):
         """The seconds include the policies' inference, and all compilation."""
-        from tf_dt.evaluation.estimates.estimator import Candidate, EstimateSettings, Estimator
-
         candidates = [Candidate(name, *each) for name, each in self.policies.items()]
         began = time.process_time()
         settings = EstimateSettings(horizon=self.horizon, method=method, seed=SEED)
         estimates = Estimator(self.episodes, settings).run(candidates)
         return estimates.summary | {"seconds": time.process_time() - began}
 
-    def d3rlpy(self):
-        """On the steps that our fitted Q evaluation reads."""
-        logs = Logs.draw(self.episodes, 100_000, self.horizon, SEED)
+    def replayed(self):
+        """A file of the steps that our fitted Q evaluation reads, and each policy's actions."""
+        if (file := self.folder / "replayed.npz").exists():
+            return file
+        logs = Logs.draw(self.episodes, DEFAULT_STEPS, self.horizon, SEED)
         chosen = [
             replay(policy, logs, episode_settings(policy, logs, target), SEED).action
             for policy, target in self.policies.values()
         ]
         arrays = {"observations": logs.observation, "actions": logs.action, "rewards": logs.reward}
         ends = {"terminals": logs.terminates, "timeouts": (logs.steps_left == 1) & ~logs.terminates}
-        np.savez(file := self.folder / "replayed.npz", chosen=chosen, **arrays, **ends)
-        script = Path(__file__).parents[1] / "peers/d3rlpy_fqe.py"
-        printed = subprocess.check_output([self.peers, script, file, f"--steps={PEER_STEPS}"])
+        np.savez(file, chosen=chosen, **arrays, **ends)
+        return file
+
+    def d3rlpy(self):
+        script, steps = Path(__file__).parents[1] / "peers/d3rlpy_fqe.py", f"--steps={PEER_STEPS}"
+        printed = subprocess.check_output([self.peers, script, self.replayed(), steps])
         found = json.loads(printed.splitlines()[-1])
         return {"policies": found, "seconds": sum(each["seconds"] for each in found)}
 

@@ -89,6 +89,7 @@ def test_luck_is_not_taken_for_skill():
     assert (sure.verdict, sure.trusted, sure.unsupported, found.best) == ("better", True, 0, sure)
 
 
+@pytest.mark.slow
 def test_a_target_is_counted_down_by_the_policys_own_rewards():
     episodes = coin_flips(lambda x, _: x, count=400)
     policy = Scripted(episodes, lambda _, state: np.int32(state["left"] > 0.5), reads_returns=True)
@@ -113,6 +114,17 @@ def test_value_runs_on_past_a_time_out_to_the_horizon(terminal, horizon, expecte
     assert found.policies[0].mean == pytest.approx(expected, rel=0.1)
     assert found.logs == pytest.approx(logs, abs=0.3)
     assert ("cut short" in str(found)) == (expected == 12)
+
+
+def test_a_horizon_beyond_the_backups_reach_is_not_trusted():
+    episodes = coin_flips(lambda x, _: x, count=20)
+    (policy,) = estimates(episodes, always(episodes, 1), horizon=2000).policies
+    assert "Its backups carry value only 1,500 steps. Set a shorter `horizon`." in policy.doubts
+
+
+def test_rollouts_that_would_far_exceed_the_steps_are_not_begun():
+    episodes = drifting(lambda _, random: random.uniform(-1, 1, 1), 300)
+    assert Estimator(episodes, EstimateSettings(horizon=20_000)).method == "fitted_q"
 
 
 def test_an_action_that_the_logs_never_took_is_not_trusted():
@@ -151,7 +163,7 @@ def test_data_of_another_kind_is_refused_by_the_policys_name():
         estimates(tf_dt.load_episodes(wide), always(episodes, 0))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_reward_for_remembering_is_credited():
     random, made = np.random.default_rng(0), []
     for cue, action in zip(
@@ -180,7 +192,7 @@ def drifting(rule, count, noise=0.0, seed=0):
     return tf_dt.load_episodes(made)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_predictable_dynamics_are_rolled_out_in():
     episodes = drifting(lambda _, random: random.uniform(-1, 1, 1), 300)
     gains = [-1.0, 0.0, 0.8]

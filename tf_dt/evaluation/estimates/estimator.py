@@ -16,7 +16,7 @@ from tf_dt.evaluation.estimates.doubts import doubts_of, notes_on, verdict_on
 from tf_dt.evaluation.estimates.fitted_q import FittedQ
 from tf_dt.evaluation.estimates.logs import Logs
 from tf_dt.evaluation.estimates.memory import memory_features
-from tf_dt.evaluation.estimates.replay import check_fit, episode_settings, replay
+from tf_dt.evaluation.estimates.replay import check_fit, episode_settings, replay, task_settings
 from tf_dt.evaluation.estimates.results import Estimates, Method, PolicyEstimate, Trace, Value
 from tf_dt.evaluation.estimates.targets import countdown
 from tf_dt.runtime.progress import progress
@@ -69,8 +69,7 @@ class Estimator:
         for name, policy, target, *_ in candidates:  # Before anything is fitted.
             try:
                 check_fit(policy, self.episodes.spec)
-                for task in self.episodes.tasks:
-                    policy.card.settings_for_task(task, target)
+                task_settings(policy, self.episodes.spec, target)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
         judged = list(map(self._judge, progress("Estimating", "policy", candidates, leave=False)))
@@ -84,6 +83,9 @@ class Estimator:
     def dynamics(self) -> dynamics.Dynamics | None:
         """Those fitted to the logs, if they are good enough to roll out in."""
         if self.settings.method == "fitted_q" or not self.has_rewards:
+            return None
+        too_long = FEWEST_ROLLOUTS * self.horizon > 2 * self.settings.steps
+        if too_long and self.settings.method == "auto":
             return None
         obstacle = (
             "the horizon is one step" if self.horizon == 1 else dynamics.obstacle(self.episodes)

@@ -93,6 +93,8 @@ class FittedQ:
 
         members = np.mean(values, axis=0)
         doubts = ["Its Bellman backups diverged."] if np.mean(runaways) >= 0.5 else []
+        if (reach := sweeps * backups) < self.horizon:
+            doubts.append(f"Its backups carry value only {reach:,} steps. Set a shorter `horizon`.")
         lowest, highest = self._bounds(np.array(self.horizon))
         low, high = np.clip(interval_of(members), lowest, highest).tolist()
         return Value(float(members.mean()), (low, high), doubts)

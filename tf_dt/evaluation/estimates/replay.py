@@ -35,9 +35,14 @@ def check_fit(policy: "Policy", data: DataSpec) -> None:
         raise InputError("The data has {}, but the policy was trained on {}.".format(*mismatch))
 
 
+def task_settings(policy: "Policy", data: DataSpec, target_return: float | None) -> list[State]:
+    """The entries of the policy's state for each task, as `evaluate` would set them."""
+    return [policy.card.settings_for_task(task, target_return) for task in data.tasks]
+
+
 def episode_settings(policy: "Policy", logs: Logs, target_return: float | None) -> State:
-    """The entries of the policy's state for each episode, as `evaluate` would set them."""
-    by_task = [policy.card.settings_for_task(task, target_return) for task in logs.spec.tasks]
+    """Those of `task_settings`, with a row for each episode."""
+    by_task = task_settings(policy, logs.spec, target_return)
     return {key: np.array([each[key] for each in by_task])[logs.task] for key in by_task[0]}
 
 
