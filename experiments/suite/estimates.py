@@ -27,7 +27,7 @@ from tf_dt.evaluation.estimates.estimator import (
 from tf_dt.evaluation.estimates.logs import Logs
 from tf_dt.evaluation.estimates.replay import episode_settings, replay
 
-SEED, PEER_STEPS = 1, 10_000
+SEED, PEER_STEPS = 1, 4000
 SMALL_DT = {"width": 32, "layers": 2, "context": 5}
 
 TASKS = {
