@@ -31,7 +31,7 @@ test-oldest: $(OLDEST)
 	.venv-oldest/bin/pytest $(POOL) -m "not release" $(TESTS)
 
 test-release: $(READY)
-	$(MAKE) test MARKS=release
+	TF_DT_TEST_AS_SHIPPED=1 $(MAKE) test MARKS=""
 	$(MAKE) test-oldest
 
 lint: $(READY)

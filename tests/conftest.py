@@ -2,11 +2,23 @@ import contextlib
 import os
 import resource
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+# Compiling a tiny model takes far longer than running it, so tests take two short cuts: here, and
+# in `_unconverted`. `make test-release` takes neither.
+AS_SHIPPED = "TF_DT_TEST_AS_SHIPPED" in os.environ
+if not AS_SHIPPED:
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+NOT_ABOUT_RUNTIMES = (
+    *("tests/algorithms", "tests/evaluation", "tests/manual", "tests/models", "tests/runs"),
+    *("tests/policies/test_changed_models.py", "tests/policies/test_policy.py"),
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,6 +40,28 @@ def shared():
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["TF_DT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _unconverted(request):
+    """Policies stay on TensorFlow unless a test names LiteRT, as those of large models do."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.nodeid.startswith(NOT_ABOUT_RUNTIMES) and not AS_SHIPPED:
+            patch.setattr("tf_dt.policies.portable.fastest.MOST_BYTES", -1)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_classes(request):
+    """Hides the classes that other test files registered, or child processes would import those."""
+    keras = sys.modules.get("keras")
+    registered = keras.saving.get_custom_objects() if keras else {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tf_dt.runtime.user_modules._requested", [])
+        for name, each in list(registered.items()):
+            if ".test_" in each.__module__ and each.__module__ != request.module.__name__:
+                patch.delitem(registered, name)
+        yield
 
 
 @pytest.fixture

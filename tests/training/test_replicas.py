@@ -17,7 +17,7 @@ from tf_dt import InputError
 FAMILIES = [case for case in CASES if case not in ("dt_adamw", "dt_muon", "double_dqn")]
 MICRO_BATCHES = ["dt+micro", "multi_game_dt+micro", "cql+micro"]
 JAX = {"KERAS_BACKEND": "jax"}
-TWO_JAX_DEVICES = JAX | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+TWO_JAX_DEVICES = JAX | {"JAX_NUM_CPU_DEVICES": "2"}
 
 
 @functools.cache
