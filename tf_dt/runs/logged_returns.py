@@ -1,12 +1,11 @@
 """What the logs themselves earned. A run keeps it, so that a report needs no data."""
 
-import json
 from collections.abc import Mapping
 
 import pydantic
 
 from tf_dt.data.episodes import Episodes
-from tf_dt.errors import InputError, check_version
+from tf_dt.runs.report_inputs import read_report_input
 from tf_dt.runtime import storage
 
 FILE, FORMAT_VERSION = "logs.json", 1
@@ -59,11 +58,4 @@ def read_logged_returns(run: str) -> LoggedReturns | None:
     """Online runs have none, nor do those of releases up to 0.3.0."""
     if not storage.exists(path := f"{run}/{FILE}"):
         return None
-    try:
-        stored = json.loads(storage.read_bytes(path))
-        check_version(path, stored["format_version"], FORMAT_VERSION)
-        return LoggedReturns.model_validate(stored)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged. Remove it: only reports read it.") from error
+    return read_report_input(path, FORMAT_VERSION, LoggedReturns.model_validate)

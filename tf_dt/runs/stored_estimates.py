@@ -7,9 +7,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tf_dt.errors import InputError, check_version
+from tf_dt.errors import InputError
 from tf_dt.evaluation.estimates.results import FORMAT_VERSION, Estimates, PolicyEstimate
 from tf_dt.policies.stored import StoredPolicy
+from tf_dt.runs.report_inputs import read_report_input
 from tf_dt.runtime import storage
 
 FOLDER = "estimates"
@@ -46,7 +47,8 @@ def read_estimates(run: str) -> list[tuple[Estimates, bytes | None]]:
         if name.endswith(".json"):
             plot = f"{run}/{FOLDER}/{name.removesuffix('.json')}.png"
             picture = storage.read_bytes(plot) if storage.exists(plot) else None
-            found.append((_read(f"{run}/{FOLDER}/{name}"), picture))
+            path = f"{run}/{FOLDER}/{name}"
+            found.append((read_report_input(path, FORMAT_VERSION, Estimates.from_summary), picture))
     return found
 
 
@@ -57,14 +59,3 @@ def _renamed(
     parts += [] if row.target_return is None else [f"target {row.target_return:,.6g}"]
     parts += [f"{key}={value}" for key, value in inference.items()]
     return dataclasses.replace(row, name=", ".join(parts))
-
-
-def _read(path: str) -> Estimates:
-    try:
-        stored = json.loads(storage.read_bytes(path))
-        check_version(path, stored["format_version"], FORMAT_VERSION)
-        return Estimates.from_summary(stored)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged. Remove it: only reports read it.") from error
