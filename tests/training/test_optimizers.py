@@ -64,3 +64,12 @@ def test_an_update_computes_its_schedule_once_however_many_weights_decay():
     optimizer.apply([keras.ops.zeros(())] * 3, weights)
     assert steps == [0]
     assert [float(weight) for weight in weights] == [0.875] * 3
+
+
+def test_building_again_changes_nothing():
+    weights, optimizer = [keras.Variable(np.zeros(2, np.float32))], tf_dt.make_optimizer()
+    optimizer.build(weights)
+    count = len(optimizer.variables)
+    optimizer.build(weights)
+    optimizer.apply([keras.ops.ones(2)], weights)
+    assert (len(optimizer.variables), optimizer.iterations.numpy()) == (count, 1)

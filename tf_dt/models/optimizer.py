@@ -85,6 +85,8 @@ class GroupedOptimizer(keras.Optimizer):
             )
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
         parts, trainable = self._parts, {id(weight) for weight in variables}
         grouped = Counter(id(weight) for group in parts.groups for weight in group.weights)
         if max(grouped.values(), default=1) > 1:
