@@ -18,6 +18,7 @@ if not AS_SHIPPED:
 NOT_ABOUT_RUNTIMES = (
     *("tests/algorithms", "tests/evaluation", "tests/manual", "tests/models", "tests/runs"),
     *("tests/policies/test_changed_models.py", "tests/policies/test_policy.py"),
+    "tests/test_stored.py",
 )
 
 
