@@ -79,6 +79,7 @@ def tiny_sizes(full, frames=True):
         "context": min(4, full.get("context", 4)),
         "channels": (4, 4, 4),
         "hidden": (8,),
+        "critic_hidden": (8,),
         "head_layers": (8, 8),
         "head_size": 4,
         "mlp_width": 8,

@@ -29,6 +29,7 @@ _MODULES = {
     "ParameterGroup": "models.optimizer",
     "Actor": "policies.actor",
     "import_checkpoint": "algorithms.decision_transformer.importers",
+    "GuidedModel": "algorithms.guided_dt.model",
     "SequenceModel": "algorithms.decision_transformer.model",
     "FeedForwardModel": "algorithms.udrl.model",
     "RepresentationModel": "algorithms.contrastive.model",

@@ -226,7 +226,8 @@ class ComputedField:
 
     Attributes:
         compute: TensorFlow operations from one whole episode's `[steps, ...]` fields, without
-            its observations, to this field's `[steps, *shape]`.
+            its observations, to this field's `[steps, *shape]`. It also gets `episode`, a number
+            that differs between the episodes of a data set.
     """
 
     name: str
@@ -248,6 +249,8 @@ class WindowSpec:
         fields: Those that the model adds.
         data: The model's own, whose `task_names` and `offsets` then hold for any episodes. A task
             that it lacks is numbered after its last. By default the episodes' own spec holds.
+        whole_episodes: An episode that fits in `steps` always comes whole, from the first of them.
+            A closing row follows an episode's last step wherever in the window that is.
     """
 
     steps: int
@@ -257,6 +260,7 @@ class WindowSpec:
     return_discount: float = 1.0
     fields: tuple[ComputedField, ...] = ()
     data: DataSpec | None = field(default=None, compare=False, repr=False)
+    whole_episodes: bool = False
 
     @property
     def length(self) -> int:

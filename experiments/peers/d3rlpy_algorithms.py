@@ -104,7 +104,7 @@ def discrete(batch, kind):
     )
 
 
-def fit(algorithm, dataset, steps):
+def fit(algorithm, dataset, steps, **options):
     algorithm.fit(
         dataset,
         n_steps=steps,
@@ -112,6 +112,7 @@ def fit(algorithm, dataset, steps):
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
         save_interval=2,
         show_progress=False,
+        **options,
     )
 
 

@@ -115,6 +115,27 @@ def test_delayed_rewards_and_added_fields_hold_in_the_graph(large):
     np.testing.assert_array_equal(window["total"], window["return_to_go"])
 
 
+@pytest.mark.parametrize("budget", [None, 2**30])
+def test_episodes_that_fit_come_whole_and_steps_stay_equally_likely(budget, tmp_path):
+    lengths = np.random.default_rng(0).permutation([2, 4, 9] * 100)
+    episodes = written(counting_episodes(lengths), tmp_path, 20_000)
+    number = ComputedField("number", lambda e: e["episode"], dtype="int32")
+    spec = WindowSpec(K, future=1, fields=(number,), whole_episodes=True)
+    drawn = itertools.islice(batches(episodes, spec, 500, memory_budget=budget or 50_000), 20)
+    window = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *drawn)
+    episode, valid = window["observation"][..., 0].max(1).astype(int), window["valid"]
+    length = np.take(lengths, episode)
+
+    # Even episodes terminate, and so have a closing row.
+    rows = np.arange(K + 1) < (length + (episode % 2 == 0))[:, None]
+    np.testing.assert_array_equal(valid[length <= K], rows[length <= K])
+    steps = (valid & (window["timestep"] < length[:, None]))[:, :K].sum(1)
+    shares = np.bincount(length, steps)[[2, 4, 9]] / steps.sum()
+    np.testing.assert_allclose(shares, np.array([2, 4, 9]) / 15, atol=0.03)
+    pairs = set(zip(episode, window["number"].max(1), strict=True))
+    assert len(pairs) == len(set(episode)) == len({number for _, number in pairs})
+
+
 def test_an_added_field_that_fails_is_named(large):
     ratio = ComputedField("ratio", lambda e: tf.debugging.check_numerics(e["reward"] / 0, "ratio"))
     with pytest.raises(InputError, match="fields failed: ratio"), raising_input_errors():

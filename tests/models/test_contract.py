@@ -11,7 +11,7 @@ from tests.batches import batches
 from tests.builders import NOT_FOR_ATARI, tiny_preset
 from tf_dt.models.registry import presets
 from tf_dt.policies.actor import window_of
-from tf_dt.specs import blank_window
+from tf_dt.specs import blank_fields, window_fields
 
 # Each way of computing. The other presets differ from one of these in size or options.
 QUICK = {("bc", "continuous"), ("double_dqn", "discrete")}
@@ -19,6 +19,7 @@ IN_CI = {
     ("multi_game_dt_10m", "atari"), ("multi_game_bc_small", "atari"), ("cql", "continuous"),
     ("multi_game_cql_5m", "atari"), ("udrl_small", "atari"), ("acl_small", "atari"),
     ("dt", "dict"), ("iql", "discrete"), ("trajectory_transformer", "discrete"),
+    ("guided_dt", "dict"),
 }  # fmt: skip
 OTHERS = {("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "continuous")}
 # Once they are cut down, these are the same models as their smallest siblings.
@@ -40,7 +41,7 @@ CASES = [
 @pytest.mark.parametrize(("name", "kind"), sorted(EVERY - IN_CI - QUICK))
 def test_the_other_presets_build_with_a_finite_loss(name, kind):
     model, _ = tiny_preset(name, kind)
-    window = blank_window(model.data, 2, model.window_spec.length)
+    window = blank_fields(window_fields(model.data, model.window_spec), 2, model.window_spec.length)
     window["valid"][:] = True
     assert 0 < model.compute_loss(window, y_pred=model(window)) < np.inf
 

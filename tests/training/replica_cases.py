@@ -37,6 +37,7 @@ CASES = {
     "cql": ("cql", "discrete", "clipped", {"target_period": 3}),
     "continuous_cql": ("cql", "continuous", "clipped", {"target_rate": 0.2}),
     "td3_bc": ("td3_bc", "continuous", "clipped", {"target_rate": 0.2}),
+    "guided_dt": ("guided_dt", "continuous", "clipped", {}),
     "cpc": ("cpc", "discrete", "clipped", {}),
     "acl": ("acl", "discrete", "plain", {}),
 }

@@ -104,6 +104,11 @@ class ModelConfig(Settings, frozen=True):
         return fitted
 
     @classmethod
+    def training_from_data(cls, episodes: Data, context: int) -> dict[str, Any]:
+        """The `batch_size`, and any other settings of training that a preset leaves to the data."""
+        return {"batch_size": 64}
+
+    @classmethod
     def from_version_1(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that releases up to 0.3.0 stored, as those that now give the same model."""
         return {**stored, "plain_observations": True}

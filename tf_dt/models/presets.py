@@ -12,7 +12,6 @@ from tf_dt.models.unused import refuse_unused
 from tf_dt.settings import merge
 from tf_dt.specs import observation_items
 
-BATCH_SIZE = 64
 PIXELS_IN_A_BATCH = 16_000_000
 
 
@@ -76,6 +75,9 @@ def preset_for(
     fitted: dict[str, Any] = kind.Config.from_data(episodes, model, online) | {
         "family": kind.family
     }
-    pixels = fitted.get("context", 1) * sum(math.prod(image.shape) for image in images)
-    batch_size = min(BATCH_SIZE, max(1, PIXELS_IN_A_BATCH // max(1, pixels)))
-    return merge({"model": fitted, "training": {"batch_size": batch_size}}, chosen)
+    training = kind.Config.training_from_data(episodes, context := fitted.get("context", 1))
+    pixels = context * sum(math.prod(image.shape) for image in images)
+    training["batch_size"] = min(
+        training["batch_size"], max(1, PIXELS_IN_A_BATCH // max(1, pixels))
+    )
+    return merge({"model": fitted, "training": training}, chosen)

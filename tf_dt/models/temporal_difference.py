@@ -101,6 +101,9 @@ def update_target(
     target: keras.Layer, online: keras.Layer, config: ValueConfig, updates: Tensor
 ) -> None:
     due = ops.convert_to_tensor(updates) % config.target_period == 0
-    rate = config.target_rate * ops.cast(due, "float32")
+    move_target(target, online, config.target_rate * ops.cast(due, "float32"))
+
+
+def move_target(target: keras.Layer, online: keras.Layer, rate: Tensor) -> None:
     for slow, fast in zip(target.weights, online.weights, strict=True):
         slow.assign((1 - rate) * slow + rate * fast)

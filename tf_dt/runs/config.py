@@ -29,7 +29,7 @@ FINE_TUNE = "fine_tune"
 BY_DATA = "by_data"
 """In place of a preset: `DEFAULT_PRESET` if the data has rewards, and else `WITHOUT_REWARDS`."""
 
-DEFAULT_PRESET, WITHOUT_REWARDS = "dt", "bc"
+DEFAULT_PRESET, WITHOUT_REWARDS = "guided_dt", "bc"
 
 
 class TrainingSettings(Settings, frozen=True):

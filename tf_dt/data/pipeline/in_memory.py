@@ -57,7 +57,8 @@ def load_pool(
                 for name in form.data.extras
             },
         }
-        fields = form.step_fields(raw, steps[block], table["terminal"][block], tasks[block])
+        terminal, numbers = table["terminal"][block], np.arange(block.start, block.stop)
+        fields = form.step_fields(raw, steps[block], terminal, tasks[block], numbers)
         places = _places(origins[block], steps[block])
         rows |= {name: _written(rows[name], places, values) for name, values in fields.items()}
 

@@ -36,17 +36,20 @@ def draw_windows(pool: Pool, form: RowFormat, uniform: tf.Tensor) -> Window:
     span, step = tf.unstack(uniform, axis=1)
     chosen = tf.searchsorted(pool.mass[:-1], span * pool.mass[-1], side="right")
     spans = tf.gather(pool.spans, chosen)
-    *_, first, stop = tf.split(spans, 6, axis=1)
+    _, steps, _, _, first, stop = tf.split(spans, 6, axis=1)
     last = first + tf.cast(step[:, None] * tf.cast(stop - first, tf.float64), tf.int64)
     offsets = np.arange(1 - form.spec.history - form.spec.steps, 1 + form.spec.future)
-    return gather_steps(pool, form, spans, last + offsets, closing=offsets > 0)
+    if form.spec.whole_episodes:
+        last = tf.where(form.comes_whole(steps), np.int64(form.spec.steps - 1), last)
+    closing = (offsets > 0) | form.spec.whole_episodes
+    return gather_steps(pool, form, spans, last + offsets, closing)
 
 
 def gather_steps(pool: Pool, form: RowFormat, spans: Tensor, steps: Tensor, closing: Any) -> Window:
     """The `[windows, time]` `steps` of the episodes of `spans`.
 
     Args:
-        closing: Where a closing row may appear. It has no action, so that is only in the future.
+        closing: Where a closing row may appear. It has no action.
     """
     origin, count, rows, task, _, _ = tf.split(spans, 6, axis=1)
     valid = (steps >= 0) & (steps < tf.where(closing, rows, count))

@@ -85,7 +85,12 @@ class RowFormat:
 
     def window_counts(self, table: Any) -> np.ndarray:
         """Windows hang over both ends, so every step comes equally often at every position."""
-        return table["steps"].astype(np.int64) + self.spec.steps - 1
+        steps = table["steps"].astype(np.int64)
+        return np.where(self.comes_whole(steps), 1, steps) + self.spec.steps - 1
+
+    def comes_whole(self, steps: Tensor) -> Tensor:
+        """Of each episode, whether all its windows are the same one, which begins with it."""
+        return steps <= self.spec.steps * self.spec.whole_episodes
 
     def observed(self, key: str, rows: Tensor) -> tf.Tensor:
         """The stored rows of a part of the observation, as a model sees them."""
@@ -106,13 +111,13 @@ class RowFormat:
         return tf.reshape(tf.stack(columns, axis=1), (-1, *self.data.action.shape))
 
     def step_fields(
-        self, raw: Mapping[str, Any], steps: Tensor, terminal: Tensor, task: Tensor
+        self, raw: Mapping[str, Any], steps: Tensor, terminal: Tensor, task: Tensor, number: Tensor
     ) -> Window:
         """What is stored beside the observation, for the steps of episodes laid end to end.
 
         Args:
             raw: Their `action`, `reward` and `extras`.
-            steps, terminal, task: One value for each episode.
+            steps, terminal, task, number: One value for each episode.
         """
         stops = tf.cumsum(steps)
         episode = tf.repeat(tf.range(tf.size(steps)), steps)
@@ -134,6 +139,7 @@ class RowFormat:
             "timestep": tf.cast(tf.gather(steps, episode) - remaining, tf.int32),
             "task": tf.cast(tf.gather(task, episode), tf.int32),
             "valid": remaining > 0,
+            "episode": tf.cast(tf.gather(number, episode), tf.int32),
         }
         return fields | self._computed(fields | derived, stops - steps, stops)
 

@@ -59,6 +59,7 @@ class SpanReader:
         columns |= {
             "rows": rows,
             "observed": observed,
+            "number": np.arange(len(table)),
             "task": form.task_numbers([task.name for task in tasks])[table["task"]],
             "delayed": np.array([task.delayed_rewards for task in tasks])[table["task"]],
         }
@@ -165,15 +166,18 @@ class SpanReader:
         observation = raw.pop("observation")
         raw = tf.nest.map_structure(lambda x: x[:steps], raw)
         raw["reward"] = _verified_rewards(raw["reward"], entry)
-        fields = form.step_fields(raw, steps[None], entry["terminal"][None], entry["task"][None])
+        about = (entry[name][None] for name in ("steps", "terminal", "task", "number"))
+        fields = form.step_fields(raw, *about)
 
-        windows = steps + spec.steps - 1
+        is_whole = form.comes_whole(steps)
+        windows = tf.where(is_whole, np.int64(1), steps) + spec.steps - 1
         first = tf.cast(depth * tf.cast(windows, tf.float64), tf.int64) // size * size
         stop = tf.minimum(first + size, windows)
         lowest = tf.maximum(first - (spec.history + spec.steps - 1), 0)
         after = np.arange(-1, self._lanes.span_rows - 1)
         step = lowest[:, None] + after
-        needed = (after >= 0) & (step < stop[:, None] + spec.future)
+        reach = tf.where(is_whole, windows, stop) + spec.future
+        needed = (after >= 0) & (step < reach[:, None])
 
         def take(count: Tensor) -> Callable[[ArraySpec, tf.Tensor], tf.Tensor]:
             index = tf.where(needed & (step < count), step + 1, 0)
@@ -192,7 +196,7 @@ class SpanReader:
         return {
             "rows": rows | {"observation": seen},
             "place": tf.stack([-lowest, *whole, first, stop], axis=1),
-            "observed": tf.minimum(stop + spec.future, entry["observed"]) - lowest,
+            "observed": tf.minimum(reach, entry["observed"]) - lowest,
         }
 
     def _decoded(self, span: Span) -> Span:
