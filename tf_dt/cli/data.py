@@ -7,6 +7,7 @@ import typer
 import tf_dt
 from tf_dt.cli.arguments import columns_from, spaces_from
 from tf_dt.cli.options import Columns, Fields, Json, Keys, Out, Sources, Spaces, Split, show
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def collect(
@@ -19,6 +20,7 @@ def collect(
     Example:
       tf-dt collect recipe.toml --out data/mine
     """
+    start_tensorflow()
     tf_dt.collect(recipe, out, workers or -1)
     print(f"Wrote {tf_dt.load_episodes(out)!r} to {out}")
 
@@ -66,6 +68,7 @@ def convert(
     """
     from tf_dt.runtime.progress import progress
 
+    start_tensorflow()
     episodes = tf_dt.load_episodes(
         *sources,
         split=split,

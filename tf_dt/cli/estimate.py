@@ -9,6 +9,7 @@ from tf_dt.cli.arguments import columns_from, inference_from
 from tf_dt.cli.options import Columns, Inference, Json, Split, show
 from tf_dt.errors import InputError
 from tf_dt.runtime import storage
+from tf_dt.runtime.start_up import start_tensorflow
 
 
 def estimate(
@@ -45,6 +46,7 @@ def estimate(
     if plot and (storage.exists(plot := storage.location(plot)) or not plot.endswith(".png")):
         raise InputError(f"The plot needs a new file whose name ends in .png, got {plot}.")
     given = {"sources": data, "columns": columns_from(columns), "split": split}
+    start_tensorflow()
     estimates = tf_dt.estimate(
         runs,
         {key: value for key, value in given.items() if value},
