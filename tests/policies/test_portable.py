@@ -275,3 +275,17 @@ def test_frames_are_blanked_by_copying_even_where_they_hold_nan(kept):
     signature = (tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in (kept, frames))
     found = blanked.get_concrete_function(*signature)(kept, frames)
     np.testing.assert_array_equal(found, np.where(kept, frames, 0))
+
+
+def test_a_mask_becomes_the_same_bias_without_a_selection():
+    def bias(select):
+        @tf.function(autograph=False)
+        def function(valid):
+            visible = (valid[:, None] & np.tri(4, dtype=bool))[:, None, 1:, :3]
+            return select(visible, tf.constant(0.0), tf.constant(-1e9))
+
+        return function.get_concrete_function(tf.TensorSpec((None, 4), tf.bool))
+
+    valid, rewritten = tf.constant([[False, True, True, True]]), bias(rewrites.SHARED["SelectV2"])
+    np.testing.assert_array_equal(rewritten(valid), bias(tf.where)(valid))
+    assert "SelectV2" not in {x.type for x in rewritten.graph.get_operations()}

@@ -36,6 +36,8 @@ def _masked(bits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor | None:
 def _select(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor | None:
     if chosen.dtype == tf.bool:
         return (condition & chosen) | (~condition & otherwise)
+    if (bias := _as_bias(condition, chosen, otherwise)) is not None:
+        return bias
     blanks = _is_zeros(otherwise) and otherwise.shape in ((), chosen.shape)
     if blanks and (blanked := _blanked(condition, chosen)) is not None:
         return blanked
@@ -43,6 +45,28 @@ def _select(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf
         return None
     wide = tf.where(condition, tf.cast(chosen, tf.int32), tf.cast(otherwise, tf.int32))
     return tf.cast(wide, tf.uint8)
+
+
+def _as_bias(visible: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor | None:
+    """An attention mask's choice of two constants, by arithmetic: LiteRT is slow on booleans."""
+    if not (chosen.shape == otherwise.shape == () and chosen.dtype == tf.float32):
+        return None
+    shown, hidden = tf.get_static_value(chosen), tf.get_static_value(otherwise)
+    if shown != 0 or hidden is None or not np.isfinite(hidden):
+        return None
+    return hidden - hidden * _as_float(visible)
+
+
+def _as_float(flags: tf.Tensor) -> tf.Tensor:
+    """Casts before the operations that spread and cut them."""
+    operation = flags.op
+    if operation.type == "LogicalAnd":
+        return _as_float(operation.inputs[0]) * _as_float(operation.inputs[1])
+    if operation.type == "StridedSlice":
+        whole, *bounds = operation.inputs
+        masks = {key: operation.get_attr(key) for key in operation.node_def.attr if "mask" in key}
+        return tf.strided_slice(_as_float(whole), *bounds, **masks)
+    return tf.cast(flags, tf.float32)
 
 
 def _is_zeros(x: tf.Tensor) -> bool:
