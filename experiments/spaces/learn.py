@@ -48,7 +48,8 @@ def learn(name, preset, folder, seed=0, **settings):
     if name == "doors_without_text":
         data["observation_keys"] = ["image", "direction"]
     start = time.process_time()
-    tf_dt.train(preset, f"{folder}/run", **merge({"data": data, "seed": seed}, settings))
+    usual = {"data": data, "seed": seed, "training": {"estimate": False}}
+    tf_dt.train(preset, f"{folder}/run", **merge(usual, settings))
     figures = {"train_core_seconds": round(time.process_time() - start), "logs": mean_return(logs)}
 
     tasks.Shelves.played = tasks.Shelves.illegal = 0
@@ -68,7 +69,7 @@ def learn(name, preset, folder, seed=0, **settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    parser.add_argument("--preset", default="dt")
+    parser.add_argument("--preset", help="By default, the one that `tf-dt train` chooses.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
