@@ -93,12 +93,13 @@ def train(
     if out is None:
         raise InputError("Name the run's folder: `--out RUN`.")
     try:
-        tf_dt.train(preset, out, **settings)
+        model = tf_dt.train(preset, out, **settings)
     except Stopped as stopped:
         print(stopped, file=sys.stderr)
         raise typer.Exit(128 + stopped.signal) from None
     except LostWorker as lost:
         print(lost, "Starting again, to wait for it.", file=sys.stderr, flush=True)
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-    again = [*(f"--import={name}" for name in user_modules()), "evaluate", out]
+    command = "evaluate" if model.data.has_environment else "estimate"
+    again = [*(f"--import={name}" for name in user_modules()), command, out]
     print(f"Finished {out}. Score it with: tf-dt {shlex.join(again)}")

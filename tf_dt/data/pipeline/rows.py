@@ -17,6 +17,7 @@ from tf_dt.data.source import Episode, Shard
 from tf_dt.errors import InputError
 from tf_dt.ops.alignment import action_tables, read_like
 from tf_dt.ops.preparation import prepared
+from tf_dt.runtime.graphs import graph_function
 from tf_dt.specs import (
     DataSpec,
     Tensor,
@@ -166,7 +167,7 @@ class RowFormat:
             ragged = tf.map_fn(of_episode, (starts, stops), fn_output_signature=signature)
             return {name: value.values for name, value in ragged.items()}
 
-        return tf.function(of_episodes, autograph=False, reduce_retracing=True)
+        return graph_function(of_episodes, reduce_retracing=True)
 
 
 def _returns_to_go(reward: tf.Tensor, remaining: tf.Tensor, discount: float) -> tf.Tensor:
