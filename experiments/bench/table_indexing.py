@@ -28,7 +28,10 @@ WRITERS = {"parquet": pa.parquet.ParquetWriter, "csv": pa.csv.CSVWriter}
 def one_day(number: int, stores: int) -> pa.Table:
     random = np.random.default_rng(number)
     names = pc.binary_join_element_wise("store", pa.array(np.arange(stores)).cast("string"), "-")
-    columns = {"store": names, "day": np.full(stores, np.datetime64("2024-01-01") + np.timedelta64(number, "D"))}
+    columns = {
+        "store": names,
+        "day": np.full(stores, np.datetime64("2024-01-01") + np.timedelta64(number, "D")),
+    }
     columns |= {name: random.normal(size=stores).round(6) for name in "abcd"}
     columns["weather"] = pa.array(["rain", "sun", "snow"]).take(random.integers(3, size=stores))
     columns["order"] = pa.array(["none", "small", "large"]).take(random.integers(3, size=stores))
