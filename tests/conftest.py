@@ -9,8 +9,8 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-# Compiling a tiny model takes far longer than running it, so tests take two short cuts: here, and
-# in `_unconverted`. `make test-release` takes neither.
+# Compiling a tiny model takes far longer than running it, so tests take short cuts: here, and in
+# `_short_cuts`. `make test-release` takes none.
 AS_SHIPPED = "TF_DT_TEST_AS_SHIPPED" in os.environ
 if not AS_SHIPPED:
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -44,11 +44,13 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _unconverted(request):
-    """Policies stay on TensorFlow unless a test names LiteRT, as those of large models do."""
+def _short_cuts(request):
+    """Policies stay on TensorFlow, as large ones do, and training ends without an estimate."""
     with pytest.MonkeyPatch.context() as patch:
         if request.node.nodeid.startswith(NOT_ABOUT_RUNTIMES) and not AS_SHIPPED:
             patch.setattr("tf_dt.policies.portable.fastest.MOST_BYTES", -1)
+            if "estimat" not in request.path.name:
+                patch.setattr("tf_dt.runs.train.estimate_after_training", lambda *_: None)
         yield
 
 

@@ -63,4 +63,5 @@ def shrunk():
             lambda original, *a, **k: original(*a, **k | {"run_eagerly": True}),
         )
         patch.setattr("tf_dt.envs.atari.emulator.MAX_STEPS", 20)
+        patch.setattr("tf_dt.evaluation.estimates.networks.UPDATES", 2)
         yield

@@ -23,7 +23,13 @@ CONFIG = """
 preset = "dt"
 data = { sources = ["data.npz"], memory_budget = "100kB", validation_fraction = 0.1 }
 model = { width = 8, layers = 1, context = 3, precision = "float32" }
-training = { steps = 600, batch_size = 8, checkpoint_every = 10, validation_batches = 1 }
+
+[training]
+steps = 600
+batch_size = 8
+checkpoint_every = 10
+validation_batches = 1
+estimate = false
 """
 IN_MEMORY = ["--set", "data.memory_budget=1GB", "--set", "optimizer.name=sgd"]
 QUICKLY = ["--set", "optimizer.learning_rate=0.01"]
