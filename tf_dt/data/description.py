@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,8 @@ def _task_digest(task: Task) -> bytes:
     Of the declared parts only labels count, since they say what the stored indices are.
     """
     parts = (*task.spaces, *(task.action.parts if task.action else ()))
-    plain = dataclasses.asdict(task) | {"spaces": [x.labels for x in parts if x.labels]}
+    plain: dict[str, Any] = dataclasses.asdict(task)
+    plain |= {"spaces": [x.labels for x in parts if x.labels]}
     if task.action and plain["action"].pop("parts") and not task.action.is_complete:
         del plain["action"]
     fields = {key: x for key, x in plain.items() if x and key != "name"}

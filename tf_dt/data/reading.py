@@ -29,7 +29,7 @@ def _matches(episode: Episode, steps: int, episode_return: float) -> bool:
         return False
     if total == episode_return or not np.isfinite(total):
         return True
-    return abs(total - episode_return) <= 1e-6 * np.abs(episode.reward).sum(dtype=np.float64)
+    return abs(total - episode_return) <= 1e-6 * float(np.abs(episode.reward).sum(dtype=np.float64))
 
 
 def _as_task(episode: Episode, task: Task) -> Episode:

@@ -42,7 +42,7 @@ def declared_parts(declared: str | Sequence[Any]) -> list[Part]:
     if isinstance(declared, str) and declared.strip() in KINDS:
         return [Part((), KINDS[declared.strip()])]  # type: ignore[arg-type]
     try:
-        space = (
+        space: Any = (
             _built(ast.parse(declared.strip(), mode="eval").body)
             if isinstance(declared, str)
             else declared

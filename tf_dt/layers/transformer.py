@@ -128,7 +128,8 @@ class Transformer(keras.layers.Layer):
         self.norm = LayerNorm(dtype=self.dtype_policy)
 
     def build(self, tokens_shape: Any) -> None:
-        for layer in (*self.blocks, self.norm):
+        layers: list[keras.Layer] = [*self.blocks, self.norm]
+        for layer in layers:
             layer.build((None, tokens_shape[-1]))
 
     def call(

@@ -35,7 +35,8 @@ def observation_inputs(data: DataSpec, lookups: Lookups) -> dict[str, ArraySpec]
             inputs[name] = ArraySpec(
                 spec.shape, "float32" if "offsets" in lookups[name] else "int32"
             )
-    inputs.pop(instruction_embedding(data.observation), None)
+    if embedding := instruction_embedding(data.observation):
+        inputs.pop(embedding, None)
     return inputs
 
 

@@ -58,7 +58,8 @@ def export(
             found = formats.write(policy, folder, format, int8)
         names = names_of(policy.act_function)._asdict()
         named = {(names["state"] | names["inputs"])[key]: x for key, x in lookups.items()}
-        about = {"format": format, "int8": int8, "names": names, "lookups": named, "check": found}
+        about: dict[str, Any] = {"format": format, "int8": int8, "names": names}
+        about |= {"lookups": named, "check": found}
         card = folder / marker
         card.parent.mkdir(exist_ok=True)
         card.write_text(json.dumps(dataclasses.asdict(policy.card) | {"export": about}, indent=2))

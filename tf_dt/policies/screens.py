@@ -57,7 +57,7 @@ def for_game(policy: Policy, game: str) -> Policy:
 def as_frames(screens: Tensor) -> Tensor:
     """The emulator's grey, the brighter of two screens, and the mean over each pixel's area."""
     # Sums of whole numbers are exact, and so round alike on any runtime.
-    weights = np.round(np.float32(games.LUMINANCE) * 10_000)
+    weights = np.round(np.array(games.LUMINANCE, np.float32) * 10_000)
     grey = tf.reduce_sum(tf.cast(screens, tf.float32) * weights, axis=-1)
     frames = tf.floor((tf.reduce_max(grey, axis=1) + 5000.5) / 10_000)
     for axis in (1, 2):

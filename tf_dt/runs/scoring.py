@@ -29,7 +29,8 @@ def score_stored(
         is_final = stored.checkpoint == "best" and run.is_finished  # Or another may become best.
         variant["checkpoint"] = "best" if is_final else found["step"]
     policy = stored.policy(**inference)
-    for target in targets or [None]:
+    each: Sequence[float | None] = targets or (None,)
+    for target in each:
         scores = evaluate(policy, target_return=target, **options)
         swept = {"target_return": target} if len(targets) > 1 else {}
         scores = _as_variant(scores, variant | swept, **found)
@@ -58,7 +59,7 @@ def _as_variant(scores: Scores, variant: Mapping[str, Any], **facts: Any) -> Sco
 
 def table_of(results: Sequence[tuple[str, Scores]]) -> str:
     """Several named evaluations side by side, with their protocols."""
-    rows = [
+    rows: list[tuple[str, ...]] = [
         ("Policy", "Environment", "Target", "Raw score", "95% interval", "Normalised", "Episodes")
     ]
     for name, scores in results:

@@ -99,9 +99,10 @@ def _save(model: keras.Model, path: str, step: int, **numbers: float) -> None:
                 f"{name} is not finite at step {step}. Earlier checkpoints are intact."
             )
     config = keras.saving.serialize_keras_object(model) | {"compile_config": None}
+    values |= numbers
     values["config"] = np.bytes_(json.dumps(config))  # So that it loads without its run.
     with storage.new_file(path) as scratch:
-        np.savez(scratch, format_version=FORMAT_VERSION, step=step, **values | numbers)
+        np.savez(scratch, format_version=FORMAT_VERSION, step=step, **values)
 
 
 def _restore_optimizer(model: keras.Model, stored: Mapping[str, np.ndarray]) -> None:

@@ -81,7 +81,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
         proposed = Split(self.actor(present), self.actor_on_past(past))
         proposal = Proposal.of(spec, self.actor_gate(*proposed))
         twins = self.online(features, past, proposal.numbers)
-        values = sum(self.critic_gate(*twin) for twin in twins) / 2
+        values: Tensor = sum(self.critic_gate(*twin) for twin in twins) / 2
 
         outputs = {"features": features, "memory": past}
         outputs |= {"proposed": proposed.present, "proposed_from_memory": proposed.past}

@@ -58,7 +58,7 @@ class Rewards(keras.layers.Layer):
         rewards = [x.reward.clip(-1, 1) if self.clip else x.reward for x in sample]
         if self.decomposition is not None:
             found = decompose(episodes, self.data, self.clip)[0]
-            self.decomposition.assign(np.float32(found))
+            self.decomposition.assign(np.array(found, np.float32))
             rewards = [found.of(_features(x, self.data), _continues(x)) for x in sample]
         returns = np.concatenate([returns_to_go(x, discount=self.discount) for x in rewards])
         # Where the logs hardly ever earn a reward, a good policy's values are far above theirs.
@@ -130,7 +130,8 @@ def decompose(episodes: Data, data: DataSpec, clip: bool) -> tuple[Decomposition
     on_terminating[0] = (explain @ (returns - sums @ weights))[1]
     variance = np.square(unexplained).sum()
     varies = variance > 1e-10 * np.square(returns).sum()
-    found = Decomposition(centre, deviation, *np.split(weights, 2), on_terminating)
+    linear, square = np.split(weights, 2)
+    found = Decomposition(centre, deviation, linear, square, on_terminating)
     return found, 1 - error / variance if varies else 0.0
 
 

@@ -64,7 +64,7 @@ class Declared:
         """Each declared array under its full name."""
         known = [*observation_items(steps.observation)]
         known += [part.name("action") for part in _stored_space(steps).leaves]
-        found = {}
+        found: dict[str, Part] = {}
         for key, parts in self._parts.items():
             for part in parts:
                 name = part.name(key)

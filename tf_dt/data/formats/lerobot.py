@@ -66,7 +66,7 @@ def open_folder(folder: Path, request: Request) -> list[Shard]:
     absent = max(0, metadata.info.get("total_episodes", 0) - len(every))
     notes.append(Finding("episodes that meta/info.json counts but no file holds", absent, False))
     cameras = [name for name in plan.observed.values() if name in metadata.cameras]
-    shards = []
+    shards: list[Shard] = []
     for path, lengths in episodes.items():
         chosen = [number for number in lengths if wanted is None or number in wanted]
         places = np.cumsum([0, *(lengths[x] for x in chosen)]) // FRAMES_PER_SHARD * bool(cameras)
@@ -169,7 +169,8 @@ def _episode(plan: _Plan, arrays: Mapping[str, np.ndarray], frames: np.ndarray) 
             path, start = metadata.video(name, int(arrays["episode_index"][0]))
             times = arrays["timestamp"] if "timestamp" in arrays else frames / metadata.info["fps"]
             with blame(path):
-                times, tolerance = start + np.float64(times.ravel()), 0.49 / metadata.info["fps"]
+                times = start + times.ravel().astype(np.float64)
+                tolerance = 0.49 / metadata.info["fps"]
                 return frames_at(path, times, tolerance, metadata.depth_levels(name))
         if name == "task_index":
             return np.array([metadata.instructions[x] for x in arrays[name].ravel().tolist()])

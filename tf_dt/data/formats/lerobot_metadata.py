@@ -46,11 +46,11 @@ class Metadata:
         """The depth that each level of its video stands for, in the unit that was recorded."""
         if "video.depth_min" not in (about := self.depth_maps.get(camera, {})):
             return None
-        ends = np.array([about["video.depth_min"], about["video.depth_max"]])
-        metres = np.linspace(*ends, _DEPTH_LEVELS)
+        near, far = about["video.depth_min"], about["video.depth_max"]
+        metres = np.linspace(near, far, _DEPTH_LEVELS)
         if about["video.use_log"]:
             shift = about["video.shift"]
-            metres = np.geomspace(*ends + shift, _DEPTH_LEVELS) - shift
+            metres = np.geomspace(near + shift, far + shift, _DEPTH_LEVELS) - shift
         return np.asarray(metres * (1 if about.get("depth_unit") == "m" else 1000), np.float32)
 
     def episodes_of(self, split: str | None) -> range | None:

@@ -21,7 +21,7 @@ def frames_at(
     def pixels(frame: av.VideoFrame) -> np.ndarray:
         if levels is None:
             return frame.to_ndarray(format="rgb24")
-        return levels[frame.to_ndarray(format="gray12le")][..., None]
+        return levels[np.asarray(frame.to_ndarray(format="gray12le"), np.uint16)][..., None]
 
     channels, dtype = (3, np.dtype(np.uint8)) if levels is None else (1, levels.dtype)
     with path.open("rb") as file, av.open(file, "r", format="mp4") as container:

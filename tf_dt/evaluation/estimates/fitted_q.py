@@ -133,7 +133,7 @@ class FittedQ:
         """The head after these backups, the next targets, and which members ran out of bounds."""
         now, later = network.features(batch.inputs), network.features(batch.next_inputs)
         later *= batch.continues[:, None]
-        reward = np.float32(self.logs.reward[batch.rows])
+        reward = self.logs.reward[batch.rows].astype(np.float32)
         weighted = np.swapaxes(now * (weights / weights.sum(1, keepdims=True))[..., None], 1, 2)
         # The ridge only damps each backup, and so leaves their fixed point where it is.
         inverse = np.linalg.inv(weighted @ now + RIDGE * np.eye(now.shape[-1]))

@@ -48,10 +48,10 @@ class Logs:
         for episode, length in zip(drawn, lengths.tolist(), strict=True):
             whole = episode.observation, episode.action, episode.reward
             rows.append([map_observation(lambda x, n=length: np.array(x[:n]), x) for x in whole])
-        columns = tree_map(lambda *pieces: np.concatenate(pieces), *rows)
+        observation, action, reward = tree_map(lambda *pieces: np.concatenate(pieces), *rows)
         terminal = drawn.table["terminal"] & (lengths == drawn.table["steps"])
         tasks = np.searchsorted(np.unique(episodes.table["task"]), drawn.table["task"])
-        return cls(episodes.spec, *columns, lengths, terminal, tasks)
+        return cls(episodes.spec, observation, action, reward, lengths, terminal, tasks)
 
     def __len__(self) -> int:
         return len(self.reward)

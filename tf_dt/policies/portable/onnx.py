@@ -62,7 +62,7 @@ def _converted(function: Any) -> Any:
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    handlers = {"SelectV2": (_as_where, []), "FloorMod": (_as_mod, [])}
+    handlers: dict[str, Any] = {"SelectV2": (_as_where, []), "FloorMod": (_as_mod, [])}
     model, _ = tf2onnx.convert.from_function(
         function, function.input_signature, OPSET, custom_op_handlers=handlers
     )

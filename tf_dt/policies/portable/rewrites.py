@@ -103,8 +103,8 @@ def _concatenate(*inputs: tf.Tensor) -> tf.Tensor | None:
 
 def _erfinv(x: tf.Tensor) -> tf.Tensor:
     spread = -tf.math.log((1 - x) * (1 + x))
-    centre = tf.math.polyval(list(np.float32(_ERFINV_CENTRE)), spread - 2.5)
-    tail = tf.math.polyval(list(np.float32(_ERFINV_TAIL)), tf.sqrt(tf.abs(spread)) - 3)
+    centre = tf.math.polyval(list(np.array(_ERFINV_CENTRE, np.float32)), spread - 2.5)
+    tail = tf.math.polyval(list(np.array(_ERFINV_TAIL, np.float32)), tf.sqrt(tf.abs(spread)) - 3)
     return x * tf.where(spread < 5, centre, tail)
 
 

@@ -77,7 +77,7 @@ class Runner:
                 if array.dtype != spec.dtype or array.shape != batch + spec.shape:
                     array = _fitted(array, ArraySpec(batch + spec.shape, spec.dtype), name)
                 inputs[name] = array
-        steps = np.size(state.get("window/valid", state["seed"]))
+        steps = np.size(state["window/valid" if "window/valid" in state else "seed"])
         with self._lock:
             if (threads := self._threads_for(steps)) > self.threads:
                 self.threads = threads

@@ -107,7 +107,7 @@ def results_of(groups: Sequence[Group]) -> list[Result]:
                 swept = variant.get("target_return")
                 method = group.method + variant_name(variant, without="target_return")
                 task = Task(group.data, *map(without_folders, (environment, game.protocol)))
-                logs = record.logged and record.logged.mean_in(environment, game.task)
+                logs = record.logged.mean_in(environment, game.task) if record.logged else None
                 empty = Result(method, task, swept, [], logs)
                 found.setdefault((method, task, swept), empty).games.append(game)
     return list(found.values())

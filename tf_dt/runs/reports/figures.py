@@ -146,9 +146,8 @@ def _mark_logs(axes: Axes, value: float | None, vertical: bool) -> None:
     if value is None:
         return
     (axes.axvline if vertical else axes.axhline)(value, **LOGS)
-    place, along = ((value, 1), axes.get_xaxis_transform())
-    if not vertical:
-        place, along = ((1, value), axes.get_yaxis_transform())
+    place = (value, 1.0) if vertical else (1.0, value)
+    along = axes.get_xaxis_transform() if vertical else axes.get_yaxis_transform()
     align = "center" if vertical else "right"
     axes.text(*place, "Logs", transform=along, ha=align, va="bottom", fontsize=8, color="#444")
 

@@ -37,7 +37,7 @@ def report(
     groups = group_runs(read_records([runs] if isinstance(runs, str | PathLike) else runs))
     results = results_of(groups)
     comparisons = list(comparisons_of(results))
-    styles = figures.styles_for(each.method for each in [*groups, *results])
+    styles = figures.styles_for([x.method for x in groups] + [x.method for x in results])
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

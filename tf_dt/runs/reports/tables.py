@@ -63,11 +63,12 @@ def statistic_rows(comparisons: Sequence[Comparison]) -> Iterator[Row]:
     """`over` is the other method, for a probability of improvement."""
     for comparison in comparisons:
         for method, table in comparison.scores.items():
+            found: list[tuple[str, str | None, Any]]
             found = [(kind, None, x) for kind, x in comparison.aggregates[method].items()]
             for other, chance in comparison.improvements.get(method, {}).items():
                 found.append(("probability_of_improvement", other, chance))
-            for kind, other, estimate in found:
-                cells = comparison.title, comparison.scale, method, len(table), kind, other
+            for kind, over, estimate in found:
+                cells = comparison.title, comparison.scale, method, len(table), kind, over
                 yield dict(zip(STATISTIC_COLUMNS, [*cells, *estimate], strict=True))
 
 

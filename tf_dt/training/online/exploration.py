@@ -107,8 +107,8 @@ def probe(settings: OnlineSettings, seed: int) -> Episodes:
     for name in settings.environments:
         copies = make_environments(name, PROBE_EPISODES, protocol)
         actor = FunctionActor(
-            lambda seen, random, task=copies.task: random_action(task, random, seen)
-        )  # type: ignore[misc]
+            lambda seen, random, task=copies.task: random_action(task, random, seen)  # type: ignore[misc]
+        )
         episodes += record_episodes(actor, copies, range(seed % 2**30, 2**31)[:PROBE_EPISODES])
         copies.close()
     return load_episodes(episodes)

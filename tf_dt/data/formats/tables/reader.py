@@ -198,8 +198,9 @@ def _named_as(
         has, lacks = (
             (first.files[0], "this file") if key in wanted else ("this file", first.files[0])
         )
+        column = (wanted if key in wanted else own)[key]
         raise InputError(
-            f"{has} has the column '{(wanted | own)[key]}', but {lacks} does not. Tables that are "
+            f"{has} has the column '{column}', but {lacks} does not. Tables that are "
             "read together need the same columns."
         )
     if (_ROW in first.columns) != (_ROW in part.columns):
