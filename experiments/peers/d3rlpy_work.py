@@ -1,7 +1,5 @@
 """d3rlpy's own `fit` and its own stateful player. Its `compile_graph` works only on CUDA."""
 
-import tempfile
-
 import d3rlpy
 import d3rlpy_algorithms as algorithms
 import gymnasium
@@ -33,19 +31,29 @@ def evaluation(data, steps):
     return run
 
 
+class Whole(torch.nn.Module):
+    """The graph of d3rlpy's `save_policy`, which itself needs the `torch.jit.trace` of old."""
+
+    def __init__(self, algorithm):
+        super().__init__()
+        self.transformer = algorithm.impl.modules.transformer
+        self.scaler = algorithm.config.observation_scaler
+        self.eval()
+
+    def forward(self, observations, actions, returns, timesteps):
+        window = self.scaler.transform(observations), actions, returns, timesteps
+        return self.transformer(*(x[None] for x in (*window, torch.ones_like(returns))))[0, -1]
+
+
 def exported_evaluation(data, steps, int8):
-    """The graph of its `save_policy` on ONNX Runtime. It takes one window, which we must keep."""
+    """On ONNX Runtime. d3rlpy's export takes one window, which we must keep."""
     algorithm = algorithms.dt().create(device="cpu")
     algorithms.fit(algorithm, d3rlpy.dataset.MDPDataset(**np.load(data)), 1)
     hopper = gymnasium.make("Hopper-v5", steps, terminate_when_unhealthy=False)
     context = algorithm.config.context_size
     widths = [*hopper.observation_space.shape, *hopper.action_space.shape, 1]
     blank = [*(np.zeros((context, width), np.float32) for width in widths), np.zeros(context, int)]
-    with tempfile.TemporaryDirectory() as folder:
-        algorithm.impl.modules.set_eval()
-        algorithm.save_policy(f"{folder}/policy.pt")
-        module = torch.jit.load(f"{folder}/policy.pt")
-    forward = onnx_export.exported(module, tuple(map(torch.from_numpy, blank)), int8)
+    forward = onnx_export.exported(Whole(algorithm), tuple(map(torch.from_numpy, blank)), int8)
 
     def play(seed):
         window, to_go = [field.copy() for field in blank], 10.0
