@@ -104,6 +104,8 @@ FAMILIES = [
     ("multi_game_dt_10m", "atari", slow),
     ("multi_game_dt_small", "atari", release),
     ("multi_game_cql_small", "atari", release),
+    ("guided_dt", "continuous", release),
+    ("guided_dt", "discrete", release),
     ("iql", "continuous", release),
     ("td3_bc", "continuous", release),
     ("dt_atari", "atari", release),
