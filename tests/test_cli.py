@@ -93,6 +93,7 @@ def test_convert_names_what_it_leaves_out_and_keeps_a_field(tmp_path, monkeypatc
     np.testing.assert_array_equal(episode.extras["cost"], [97, 98, 99, 100])
 
 
+@pytest.mark.slow
 def test_keras_loads_a_model_after_a_bare_import(stored_run):
     code = "import sys, tf_dt, keras; print(keras.models.load_model(sys.argv[1]).config.width)"
     command = [sys.executable, "-c", code, stored_run() / "model.keras"]

@@ -17,7 +17,7 @@ from tf_dt.runs.folder import Run
 ARCHIVES = Path(__file__).parent / "stored"
 EARLY = ["0.1.0", "0.2.0"]  # Each has one run of `dt`, and the logits of two windows.
 CASES = [
-    pytest.param(path.stem, name, marks=[] if name == "actor_critic" else pytest.mark.slow)
+    pytest.param(path.stem, name, marks=[] if name == "q" else pytest.mark.slow)
     for path in sorted(ARCHIVES.glob("*.zip"))
     if path.stem not in EARLY
     for name in RUNS

@@ -58,6 +58,7 @@ def test_streamed_windows_are_true_and_well_mixed(large, spec):
     assert len(set(window["observation"][:64, spec.history, 0])) >= 25
 
 
+@pytest.mark.slow
 def test_every_selected_step_is_equally_likely(large):
     keep = np.arange(200) % 5 > 0
     number, step = origins(streamed(large[1].where(keep), WindowSpec(K), 5000), 150)
@@ -82,6 +83,7 @@ def test_every_batch_of_a_mix_follows_its_weights(large, share):
         np.testing.assert_array_equal(window["task"][window["valid"]], number < 200)
 
 
+@pytest.mark.slow
 def test_a_resumed_stream_continues_where_it_was(large):
     def drawn(start, count):
         stream = streamed(large[1], WindowSpec(K), 1000, 0.1, start=start)
@@ -93,6 +95,7 @@ def test_a_resumed_stream_continues_where_it_was(large):
     assert len(drawn(10**12, 1)) == 1  # It reads nothing that came before.
 
 
+@pytest.mark.slow
 def test_passes_and_workers_draw_their_own_rows(large):
     windows = [
         large[1].windows(WindowSpec(K), 16, memory_budget=300_000, worker=(worker, 2))
@@ -142,6 +145,7 @@ def test_an_added_field_that_fails_is_named(large):
         next(streamed(large[1], WindowSpec(K, fields=(ratio,)), 500))
 
 
+@pytest.mark.slow
 def test_other_formats_are_converted_once_with_all_that_they_hold(tmp_path, monkeypatch):
     monkeypatch.setenv("TF_DT_CACHE", str(tmp_path))
     originals = counting_episodes([300] * 20)
@@ -166,6 +170,7 @@ def test_other_formats_are_converted_once_with_all_that_they_hold(tmp_path, monk
     assert len(list((tmp_path / "converted").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_frames_stream_as_they_load_in_a_graph_without_python(tmp_path):
     random, originals = np.random.default_rng(0), counting_episodes([50, 333, 7, 210] * 3)
     for at, episode in enumerate(originals):

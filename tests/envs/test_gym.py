@@ -27,6 +27,7 @@ class Nested(gymnasium.Env):
         return self.observation_space.sample(), float(action.sum()), False, False, {}
 
 
+@pytest.mark.slow
 def test_nested_observations_go_from_recording_to_play():
     recorded = list(tf_dt.record(lambda *_: np.full(2, 5.0), Nested, 2, max_steps=3))
     assert set(recorded[0].observation) == {"arm/angle", "cells", "goal", "pair/0", "pair/1"}

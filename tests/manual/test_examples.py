@@ -25,6 +25,8 @@ FILES = {
     "hf_folder": "parity/hf_hopper",
     "datasets/d4rl_locomotion/hopper_medium-v2.hdf5": "data/d4rl/hopper_medium-v2.hdf5",
 }
+# Each takes half a minute, for commands that have tests of their own.
+LONG = {"estimating", "evaluation", "export", "guided_dt", "online", "runs", "studies", "training"}
 RUN_ELSEWHERE = [
     r"make (test|reverb)$",  # By .ci/run
     r"\.venv-reverb/bin/tf-dt ",  # By tests/training/online/test_reverb.py
@@ -58,7 +60,14 @@ def quickstart(shrunk, tmp_path_factory):
         return Path("runs").resolve()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name_of)
+CASES = [
+    pytest.param(page, marks=[pytest.mark.release] * (page.stem in LONG), id=name_of(page))
+    for page in PAGES
+    if any(blocks(page))
+]
+
+
+@pytest.mark.parametrize("page", CASES)
 def test_a_pages_examples_run(page, quickstart, shared, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "datasets", "datasets")

@@ -14,9 +14,8 @@ def test_no_notebook_is_left_out():
     assert {path.stem for path in FOLDER.glob("*.ipynb")} == {x for run in IN_ORDER for x in run}
 
 
-@pytest.mark.parametrize(
-    "names", [pytest.param(IN_ORDER[0], marks=pytest.mark.release), IN_ORDER[1]], ids="+".join
-)
+@pytest.mark.release
+@pytest.mark.parametrize("names", IN_ORDER, ids="+".join)
 def test_notebooks_run_to_an_exported_policy_and_a_picture(names, tmp_path, monkeypatch):
     """The multi-game one trains on JAX, and the next loads its run under TensorFlow."""
     monkeypatch.setenv("TF_DT_SMALL", "1")

@@ -13,15 +13,16 @@ from tf_dt.models.registry import presets
 from tf_dt.policies.actor import window_of
 from tf_dt.specs import blank_fields, window_fields
 
-# Each way of computing. The other presets differ from one of these in size or options.
+# The main ways of computing. The others take long to compile, and wait for a release.
 QUICK = {("bc", "continuous"), ("double_dqn", "discrete")}
 IN_CI = {
-    ("multi_game_dt_10m", "atari"), ("multi_game_bc_small", "atari"), ("cql", "continuous"),
-    ("multi_game_cql_5m", "atari"), ("udrl_small", "atari"), ("acl_small", "atari"),
-    ("dt", "dict"), ("iql", "discrete"), ("trajectory_transformer", "discrete"),
-    ("guided_dt", "dict"),
+    ("multi_game_dt_10m", "atari"), ("cql", "continuous"), ("acl_small", "atari"),
+    ("iql", "discrete"), ("guided_dt", "dict"),
 }  # fmt: skip
-OTHERS = {("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "continuous")}
+OTHERS = {
+    ("cql", "dict"), ("cql", "discrete"), ("acl", "continuous"), ("dt", "continuous"),
+    ("dt", "dict"), ("trajectory_transformer", "discrete"),
+}  # fmt: skip
 # Once they are cut down, these are the same models as their smallest siblings.
 LARGER = ("_30m", "_40m", "_60m", "_120m", "_200m")
 EVERY = {

@@ -72,8 +72,8 @@ def test_a_subclass_has_the_statistics_and_a_swapped_layer_is_not_saved_as_anoth
 @pytest.mark.parametrize(
     ("name", "inference"),
     [
-        ("conv", {"mask_history": False}),
-        pytest.param("patches", {}, marks=pytest.mark.slow),
+        pytest.param("conv", {"mask_history": False}, marks=pytest.mark.slow),
+        pytest.param("patches", {}, marks=pytest.mark.release),
         pytest.param("every_return", {"regenerate_returns": True}, marks=pytest.mark.release),
     ],
 )
@@ -104,6 +104,7 @@ def test_a_policy_keeps_its_weights_and_leaves_the_model_as_it_was():
         tf_dt.make_policy(model, kappa=1)
 
 
+@pytest.mark.slow
 def test_a_gaussian_head_learns_the_spread_and_temperature_scales_it():
     random = np.random.default_rng(0)
     arrays = {

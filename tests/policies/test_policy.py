@@ -37,7 +37,7 @@ def assert_agrees_with_a_full_pass(model, state):
     np.testing.assert_allclose(state[name], model(window_of(state))[name][:, -1], atol=1e-4)
 
 
-MARKS = {"conv": [], "continuous": [], "dict": pytest.mark.slow, "patches": pytest.mark.slow}
+MARKS = {"continuous": [], "conv": pytest.mark.slow, "dict": pytest.mark.slow}
 
 
 @pytest.mark.parametrize(
@@ -68,9 +68,9 @@ def test_replay_builds_the_samplers_windows_live_and_exported(name, tmp_path):
     ("name", "inference"),
     [
         ("patches", {}),
-        ("conv", {"kappa": 0, "return_samples": 128}),
-        ("every_return", {}),
-        ("every_return", {"regenerate_returns": True}),
+        pytest.param("conv", {"kappa": 0, "return_samples": 128}, marks=pytest.mark.slow),
+        pytest.param("every_return", {}, marks=pytest.mark.slow),
+        pytest.param("every_return", {"regenerate_returns": True}, marks=pytest.mark.release),
     ],
 )
 def test_drawn_returns_give_the_logits_of_a_full_pass(name, inference):
@@ -85,6 +85,7 @@ def test_drawn_returns_give_the_logits_of_a_full_pass(name, inference):
     assert kept == (name == "every_return" and not inference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patches", "every_return"])
 def test_the_drawn_return_is_the_return_heads_choice(name):
     model, episodes = tiny_model(name)
@@ -95,6 +96,7 @@ def test_the_drawn_return_is_the_return_heads_choice(name):
         assert state["window/return_to_go"][0, step] == np.argmax(logits) - 20
 
 
+@pytest.mark.slow
 def test_a_new_episode_forgets_the_last_and_illegal_actions_are_never_drawn():
     model, episodes = tiny_model("conv")
     policy = tf_dt.make_policy(model, action_percentile=0, action_temperature=50)
@@ -121,6 +123,7 @@ def test_a_model_of_delayed_rewards_keeps_its_target():
     } == {7}
 
 
+@pytest.mark.slow
 def test_jpeg_is_on_only_for_data_that_went_through_it():
     for jpeg in (False, True):
         logged = [

@@ -101,7 +101,7 @@ def test_an_export_replays_an_episode_without_tensorflow_and_loads_again(small, 
 FAMILIES = [
     ("cql", "continuous", slow),
     ("cql", "discrete", release),
-    ("multi_game_dt_10m", "atari", slow),
+    ("multi_game_dt_10m", "atari", release),
     ("multi_game_dt_small", "atari", release),
     ("multi_game_cql_small", "atari", release),
     ("guided_dt", "continuous", release),

@@ -187,7 +187,7 @@ def test_two_streaming_workers_stop_together_and_resume_exactly(config, tmp_path
     assert_same_weights(run, tmp_path / "unbroken")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_two_workers_on_a_service_outlive_an_input_worker_and_learn(config, tmp_path, stack):
     run, cluster, port = tmp_path / "run", worker_environments(), free_port()
 
@@ -222,7 +222,7 @@ def test_a_pod_streams_learns_and_exports(config, tmp_path, stack, served):
     assert_learned(config, run)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_two_jax_processes_stop_together_and_one_finishes_their_run(config, tmp_path, stack):
     run, cluster = tmp_path / "run", worker_environments()
     options = [*IN_MEMORY, "--steps", 400]

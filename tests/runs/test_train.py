@@ -75,6 +75,7 @@ def test_a_run_holds_its_files_and_shows_everything_in_tensorboard(data, tmp_pat
     }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_scores_are_logged_during_a_plain_fit(data, tmp_path):
     episodes = tf_dt.load_episodes(random_episodes("discrete"))
     model = tf_dt.from_preset("dt", episodes, **TINY)
@@ -115,6 +116,7 @@ def test_nothing_of_the_users_is_overwritten(data, finished):
         train(data, data / "atari")
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_weights_on_other_data(finished, tmp_path):
     data, tmp_path = tmp_path, tmp_path / "run"
     episodes = random_episodes("continuous", [3, 40])
@@ -166,6 +168,7 @@ def test_ctrl_c_saves_and_a_damaged_checkpoint_falls_back(
     assert "0000000007.npz is damaged" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint(data, tmp_path, monkeypatch, full_disk):
     with pytest.raises(InputError, match="intact"), contextlib.ExitStack() as stack:
         stop_at(7, monkeypatch, lambda: stack.enter_context(full_disk(1000)))

@@ -73,6 +73,7 @@ def test_a_policy_returns_and_remembers_actions_in_the_environments_structure(tm
         policy.act(state, observation, [0.0], [False])
 
 
+@pytest.mark.slow
 def test_labels_go_in_and_out_of_the_exported_graph(tmp_path):
     weather, labels = np.array(["sun", "rain", "Sun", "sun"] * 10), ["sell", "hold", "buy"]
     data = arrays({"weather": weather}, np.arange(40) % 3)

@@ -52,6 +52,7 @@ def test_a_mask_of_another_size_or_kind_is_refused(mask):
         tf_dt.load_episodes(arrays() | {"action_mask": mask})
 
 
+@pytest.mark.slow
 def test_an_exported_policy_takes_no_illegal_option_in_ten_thousand_steps(tmp_path):
     random = np.random.default_rng(0)
     logged = arrays(actions=random.integers([4, 3], size=(40, 2))) | {

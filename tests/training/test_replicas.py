@@ -54,9 +54,9 @@ def check(folder, kind, devices, cases, environments=({},)):
         assert_agrees(results, cases)
 
 
-def few_and_all(few, everything):
+def few_and_all(few, everything, mark=pytest.mark.slow):
     cases = [
-        pytest.param(few, id="few", marks=pytest.mark.slow),
+        pytest.param(few, id="few", marks=mark),
         pytest.param(everything, id="all", marks=pytest.mark.release),
     ]
     return pytest.mark.parametrize("cases", cases)
@@ -81,14 +81,14 @@ def test_two_jax_devices(tmp_path, cases):
     check(tmp_path, "mirrored", "2 CPUs", cases, [TWO_JAX_DEVICES])
 
 
-@few_and_all(["dt", "cql+global+weighted"], FAMILIES)
+@few_and_all(["dt", "cql+global+weighted"], FAMILIES, pytest.mark.release)
 def test_two_jax_processes(tmp_path, cases):
     cluster = [JAX | worker for worker in worker_environments()]
     check(tmp_path, "auto", "2 CPUs on 2 workers", cases, cluster)
     np.testing.assert_array_equal(*(np.load(tmp_path / f"{n}.npz")["unseeded"] for n in range(2)))
 
 
-@few_and_all(["cql", "cql+global+weighted"], ["dt", "multi_game_dt"])
+@few_and_all(["cql", "cql+global+weighted"], ["dt", "multi_game_dt"], pytest.mark.release)
 def test_the_hosts_of_a_pod_make_their_own_rows(tmp_path, cases):
     hosts = ",".join(f"127.0.0.1:{free_port()}" for _ in range(2))
     with running(tmp_path / "hosts.log", "tests.training.pod", hosts):
