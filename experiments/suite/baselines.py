@@ -19,7 +19,7 @@ import tasks
 import tf_dt
 
 ROOT = Path(__file__).resolve().parents[2]
-PEER_STEPS, EPISODES = 5000, 16
+PEER_STEPS, EPISODES = 2000, 16
 
 
 def minigrid():
@@ -115,7 +115,7 @@ if __name__ == "__main__":
     parser.add_argument("--inputs", type=Path, help="Holds the stored policies.")
     parser.add_argument("--data", type=Path, default="data/suite")
     parser.add_argument("--out", type=Path, default="runs/baselines")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for start in arguments.cases:
