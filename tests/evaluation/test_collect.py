@@ -62,6 +62,7 @@ def test_recorded_steps_are_the_environments(tmp_path):
     assert episode.terminal and episode.task.environment == "CartPole-v1"
 
 
+@pytest.mark.slow
 def test_an_exported_policy_collects(tmp_path):
     tf_dt.collect(recipe(tmp_path, CARTPOLE), tmp_path / "random", 1)
     model = tf_dt.from_preset("dt", tf_dt.load_episodes(tmp_path / "random"), **TINY)

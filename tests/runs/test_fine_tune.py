@@ -64,7 +64,7 @@ def test_a_representation_becomes_bc_on_a_new_game(folder, tmp_path):
 @pytest.mark.parametrize(
     ("preset", "expected"),
     [
-        ("multi_game_dt_small", (256, 1e-4, 1e-2, None)),
+        pytest.param("multi_game_dt_small", (256, 1e-4, 1e-2, None), marks=pytest.mark.release),
         pytest.param("udrl_small", (256, 1e-4, 1e-2, None), marks=pytest.mark.release),
         ("cql", (32, 2.5e-4, 0, 4)),
     ],
@@ -93,10 +93,10 @@ def test_fine_tuning_keeps_the_scale_of_the_pretrained_actions(name, stored_run,
         settings |= {"init": run, "data": {"sources": [str(tmp_path / f"{largest}.npz")]}}
         return make_plan(requested_settings("fine_tune", settings), "test")
 
-    config, episodes, *_, pretrained = plan(0.5)  # Pendulum's actions run from -2 to 2.
-    pretrained.transfer_to(model := build_model(config.model, episodes))
-    window = next(iter(episodes.windows(model.window_spec, 4)))
-    np.testing.assert_array_equal(model(window)["action"], pretrained(window)["action"])
+    narrow = plan(0.5)  # Pendulum's actions run from -2 to 2.
+    narrow.pretrained.transfer_to(model := build_model(narrow.config.model, narrow.episodes))
+    window = next(iter(narrow.episodes.windows(model.window_spec, 4)))
+    np.testing.assert_array_equal(model(window)["action"], narrow.pretrained(window)["action"])
     with pytest.raises(InputError, match=r"model\.action_range=\[\]"):
         plan(8)
     assert plan(8, model={"action_range": []}).config.model.action_range == ()
