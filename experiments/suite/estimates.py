@@ -39,9 +39,9 @@ TASKS = {
         "dt": (SMALL_DT, {100: [20], 1500: [10, 30, 50, 75, 100, 140, 200]}),
         "double_dqn": ({}, {100: [], 500: [], 2000: []}),
     }),
-    "hopper_medium": (1000, 48, {
-        "dt": (SMALL_DT, {100: [1500], 500: [1500], 3000: [600, 1400, 2200]}),
-        "guided_dt": ({}, {100: [], 500: [], 1000: [], 2000: [], 3000: [], 5000: []}),
+    "hopper_medium": (1000, 32, {
+        "dt": (SMALL_DT, {100: [1500], 1000: [600, 1400, 2200]}),
+        "guided_dt": ({}, {100: [], 300: [], 600: [], 1000: [], 2000: [], 4000: []}),
     }),
 }  # fmt: skip
 """The horizon, the episodes of a real score, and each run's settings, checkpoints and targets."""
