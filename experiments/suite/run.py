@@ -58,6 +58,7 @@ def train(arguments, wanted):
         def train_one(run):
             # Keeping the checkpoints changes no weight. The race scores them.
             options = ["--data", data.path, "--out", out, "--seed", str(seed), "--keep-all"]
+            options += ["--set", "training.estimate=false"] if seed else []
             start = time.time()
             run([sys.executable, "-m", "tf_dt", "train", *options])
             write(out.with_suffix(".json"), {"start": start, "seconds": time.time() - start})

@@ -151,5 +151,5 @@ def test_numbers_leave_the_logs_towards_the_reward_as_far_as_the_logs_vary():
         window = next(batches(tf_dt.load_episodes(logs), model.window_spec, 1))
         return float(model(window)["action"][0, 0, 0])
 
-    assert shift(0.3) == pytest.approx(0.3**2 / 0.23, abs=0.12)
-    assert 0 < shift(0.07) < 0.05
+    assert shift(0.25) == pytest.approx(1.8 * 0.25 / np.hypot(1, 1 / 2), abs=0.1)
+    assert 0 < shift(0.07) < 0.03

@@ -6,11 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from tf_dt.algorithms.guided_dt.config import GuidedConfig
 from tf_dt.algorithms.guided_dt.networks import TypicalSize
 from tf_dt.models.data import Data, sample_episodes
 from tf_dt.models.terms import Term
 from tf_dt.ops import actions
-from tf_dt.specs import ActionSpec, Tensor
+from tf_dt.specs import ActionSpec, Tensor, Window
 
 TEMPERATURE = 0.03
 """Of the choices, in units of the typical temporal-difference error."""
@@ -19,11 +20,11 @@ NOISE = 0.1
 """The deviation of the noise on the numbers that targets are valued at (Fujimoto et al. 2018)."""
 
 LOG_DEVIATION_RANGE = -4.0, 0.5
-USUAL_DEVIATION = 0.23
-"""Where the logs vary this much, a `guidance` of 1 moves each number by about as much."""
+NARROW = 0.2
+"""Logs whose numbers vary less than this say little of other ones, so the step shrinks fast."""
 
 ACTOR_WEIGHT = 100.0
-GOOD_QUANTILE, SHORTFALL, LEAST_WEIGHT = 0.85, 0.25, 0.02
+GOOD_QUANTILE, SHORTFALL, LEAST_WEIGHT = 0.85, 0.33, 0.003
 
 
 class Proposal(NamedTuple):
@@ -73,15 +74,14 @@ def steadiness(proposal: Proposal) -> Tensor:
 class Guide(keras.layers.Layer):
     """The losses of the numbers: stay near the logs, and climb the critic as far as they vary.
 
-    Args:
-        prefers_good_episodes: Give little weight to episodes far below their task's best. The mean
-            of two gaits is no gait, so on mixed logs the policy must imitate one of them.
+    The mean of two gaits is no gait, so on mixed logs the policy must imitate one of them. With
+    `prefer_good_episodes`, those far below their task's best have little weight.
     """
 
-    def __init__(self, tasks: int, guidance: float, prefers_good_episodes: bool, **kw: Any) -> None:
-        super().__init__(dtype="float32", **kw)
-        self.guidance, self.prefers_good_episodes = guidance, prefers_good_episodes
-        self.slope = TypicalSize()
+    def __init__(self, tasks: int, config: GuidedConfig, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.config = config
+        self.slope, self.deviation = TypicalSize(), TypicalSize()
         self.good_return, self.sharpness, self.mean_weight = (
             self.add_weight((tasks + 1,), start, name=name, trainable=False)
             for name, start in [("good", "zeros"), ("sharpness", "zeros"), ("weight", "ones")]
@@ -89,7 +89,7 @@ class Guide(keras.layers.Layer):
         self.built = True
 
     def adapt(self, episodes: Data, tasks: list[str], clip: bool) -> None:
-        if not self.prefers_good_episodes:
+        if not self.config.prefer_good_episodes:
             return
         sample = list(sample_episodes(episodes))
         found = np.tile([0.0, 0.0, 1.0], (len(tasks) + 1, 1))
@@ -107,36 +107,36 @@ class Guide(keras.layers.Layer):
         for weight, values in zip(self.non_trainable_weights, found.T, strict=True):
             weight.assign(np.float32(values))
 
-    def terms(
-        self, proposal: Proposal, steps: dict[str, Tensor], value: Tensor, nearby: Tensor
-    ) -> dict[str, Term]:
-        """`value` is that of the proposed numbers, and `nearby` that with `NOISE` added to them.
+    def terms(self, proposal: Proposal, steps: Window, gradient: Tensor) -> dict[str, Term]:
+        """`gradient` is the critic's, at about the proposed numbers.
 
         Args:
             steps: Their logged `numbers`, `task`, `episode_return`, and whether each is `known`.
         """
-        logged, known, size = steps["numbers"], steps["known"], steps["numbers"].shape[-1]
+        logged, known = steps["numbers"], steps["known"]
         good, sharpness, mean_weight = (
             ops.take(ops.convert_to_tensor(x), steps["task"]) for x in self.non_trainable_weights
         )
         weight = _weight(steps["episode_return"], good, sharpness) / mean_weight
-        # A finite difference along Gaussian noise gives the gradient's root mean square.
-        slope = (value - nearby) / (NOISE * np.sqrt(2 * size / np.pi))
-        step = self.guidance * ops.square(ops.stop_gradient(proposal.deviation)) / USUAL_DEVIATION
-        gain = step * (value - ops.stop_gradient(value)) / (self.slope.size * size)
-        distance, error = (
-            ops.mean(ops.square(x - logged), -1) for x in (proposal.numbers, proposal.mean)
-        )
+        typical = self.deviation.size
+        slope = ops.sqrt(ops.mean(ops.square(gradient), -1))
+        relative = ops.square(ops.stop_gradient(proposal.deviation) / typical) / self.slope.size
+        relative *= ops.rsqrt(1 + ops.square(relative * slope / self.config.longest_step))
+        step = self.config.guidance * typical * ops.square(ops.minimum(typical / NARROW, 1))
+        step *= relative
+        distance = ops.mean(ops.square(proposal.numbers - logged - step[..., None] * gradient), -1)
+        error = ops.mean(ops.square(proposal.mean - logged), -1)
         spread = ops.stop_gradient(error) / (2 * ops.square(proposal.deviation))
         spread += ops.log(proposal.deviation) - LOG_DEVIATION_RANGE[0]
         return {
-            "actor_loss": Term(weight * (distance / 2 - gain), known, ACTOR_WEIGHT),
+            "actor_loss": Term(weight * distance / 2, known, ACTOR_WEIGHT),
             "mean_loss": Term(weight * error / 2, known, ACTOR_WEIGHT),
             "deviation_loss": Term(weight * spread, known),
+            "deviation": Term(self.deviation.measure(weight * proposal.deviation), known),
             "slope": Term(self.slope.measure(weight * slope), known),
         }
 
 
 def _weight(episode_return: Tensor, good: Tensor, sharpness: Tensor) -> Tensor:
     shortfall = ops.relu(good - episode_return) * sharpness
-    return LEAST_WEIGHT + (1 - LEAST_WEIGHT) * ops.exp(-ops.square(shortfall))
+    return LEAST_WEIGHT + (1 - LEAST_WEIGHT) * ops.exp(-ops.power(shortfall, 4))

@@ -18,6 +18,7 @@ from tf_dt.models.data import Data
 from tf_dt.models.optimizer import ParameterGroup
 from tf_dt.models.terms import Term
 from tf_dt.ops import actions, random
+from tf_dt.ops.gradients import with_gradient
 from tf_dt.ops.views import last_steps
 from tf_dt.specs import Tensor, Window, WindowSpec
 
@@ -51,8 +52,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
             self.data, config.discount, self.clips_rewards, config.redistribute_rewards
         )
         if spec.numbers:
-            tasks = len(self.data.task_names)
-            self.guide = Guide(tasks, config.guidance, config.prefer_good_episodes)
+            self.guide = Guide(len(self.data.task_names), config)
 
     def finish_building(self) -> None:
         super().finish_building()
@@ -125,10 +125,15 @@ class GuidedModel(WindowModel, family="guided_dt"):
             rest = ops.where(known, 0.0, self.config.trace_decay * steady)[..., None]
             numbers = proposal.numbers + rest * (proposal.mean - proposal.numbers)
             numbers += NOISE * random.as_normal(random.uniform(keys + 1, spec.numbers))
-            nearby = self._judged(seen, policy, ops.clip(numbers, -1, 1))
-            own, v_t = self._judged(seen, policy, proposal.numbers), ops.minimum(*nearby)
-            fields = steps | {"numbers": logged, "known": known}
-            found |= self.guide.terms(proposal, fields, sum(own) / 2, sum(nearby) / 2)
+
+            def judged(numbers: Tensor) -> tuple[Tensor, Tensor]:
+                values = self._judged(seen, policy, numbers)
+                return sum(values) / 2, ops.minimum(*values)
+
+            gradient, v_t = with_gradient(judged, ops.clip(numbers, -1, 1))
+            found |= self.guide.terms(
+                proposal, steps | {"numbers": logged, "known": known}, gradient
+            )
         else:
             v_t = sum(self._judged(seen, policy, None)) / 2
 
@@ -154,7 +159,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
     def _judged(
         self, seen: tuple[Tensor, Tensor], options: Tensor, numbers: Tensor
     ) -> list[Tensor]:
-        """Each target critic's value of an action. Gradients reach only its numbers."""
+        """Each target critic's value of an action."""
         twins = self.target(*seen, numbers)
         return [_value(self.critic_gate(*twin), options) for twin in twins]
 
@@ -176,7 +181,10 @@ class GuidedModel(WindowModel, family="guided_dt"):
             self.guide.adapt(episodes, self.data.task_names, self.clips_rewards)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [ParameterGroup([x for x in self.trainable_weights if not x.ndim], SCALARS_RATE)]
+        # The slope is left out. It starts far too high, so guidance waits for the critic.
+        quick = [self.actor_gate, self.critic_gate, self.td_error]
+        quick += [self.guide.deviation] if self.action_spec.numbers else []
+        return [ParameterGroup([x for layer in quick for x in layer.weights], SCALARS_RATE)]
 
     def after_update(self, updates: Tensor) -> None:
         td.move_target(self.target, self.online, self.config.target_rate)
@@ -187,7 +195,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
             unused["pessimism"] = "the actions are continuous"
         if not self.action_spec.numbers:
             unused |= dict.fromkeys(
-                ["guidance", "prefer_good_episodes"], "the actions are discrete"
+                ["guidance", "longest_step", "prefer_good_episodes"], "the actions are discrete"
             )
         return unused
 
