@@ -109,6 +109,7 @@ def test_record_can_repeat_the_episodes_of_an_evaluation(cartpole):
     assert sorted(map(len, recorded)) == sorted(scored.lengths)
 
 
+@pytest.mark.slow
 def test_a_multi_game_policy_plays_any_game_with_that_games_actions(tmp_path):
     policy = tf_dt.make_policy(tiny_model("conv")[0], action_percentile=0, action_temperature=50)
     (episode,) = tf_dt.record(policy, "Skiing", 1, max_steps=60)

@@ -44,7 +44,8 @@ def test_the_other_presets_build_with_a_finite_loss(name, kind):
     model, _ = tiny_preset(name, kind)
     window = blank_fields(window_fields(model.data, model.window_spec), 2, model.window_spec.length)
     window["valid"][:] = True
-    assert 0 < model.compute_loss(window, y_pred=model(window)) < np.inf
+    # An actor's loss subtracts its critic's value, so it has either sign.
+    assert 0 < abs(model.compute_loss(window, y_pred=model(window))) < np.inf
 
 
 @pytest.mark.parametrize(("name", "kind"), CASES)
