@@ -182,7 +182,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         # The slope is left out. It starts far too high, so guidance waits for the critic.
-        quick = [self.actor_gate, self.critic_gate, self.td_error]
+        quick: list[Any] = [self.actor_gate, self.critic_gate, self.td_error]
         quick += [self.guide.deviation] if self.action_spec.numbers else []
         return [ParameterGroup([x for layer in quick for x in layer.weights], SCALARS_RATE)]
 
