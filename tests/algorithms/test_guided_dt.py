@@ -8,9 +8,10 @@ import tensorflow as tf
 import tf_dt
 from tests.batches import batches
 from tests.builders import tiny_preset
+from tf_dt.algorithms.guided_dt.improvement import preferences
 from tf_dt.algorithms.guided_dt.targets import HELD_OUT, lambda_returns
 from tf_dt.data.source import Episode
-from tf_dt.specs import Task
+from tf_dt.specs import ActionSpec, Task
 
 SMALL = {"width": 16, "hidden": (32,), "critic_hidden": (32,), "target_rate": 0.1}
 
@@ -121,6 +122,13 @@ def test_returns_that_no_step_explains_stay_where_they_are():
         walks(90, lambda seen, *_: at_the_end(random.normal(), len(seen)))
     )
     assert not tf_dt.preset_config("guided_dt", episodes).model.redistribute_rewards
+
+
+def test_no_value_outweighs_a_lack_of_support_but_a_rare_action_can_win():
+    logged = np.log(np.float32([[0.95, 0.05], [0.9995, 0.0005]]))
+    advantages = np.float32([[0, 1], [0, 100]])
+    found = preferences(ActionSpec(2, True), advantages, logged, pessimism=0.03)
+    assert np.argmax(found, -1).tolist() == [1, 0]
 
 
 def test_a_setting_for_the_other_kind_of_action_is_refused():

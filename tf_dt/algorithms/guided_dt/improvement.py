@@ -13,6 +13,9 @@ from tf_dt.models.terms import Term
 from tf_dt.ops import actions
 from tf_dt.specs import ActionSpec, Tensor, Window
 
+LEAST_SUPPORT = 0.015
+"""Options that the logs take less often, relative to the likeliest, are all but ruled out."""
+
 TEMPERATURE = 0.03
 """Of the choices, in units of the typical temporal-difference error."""
 
@@ -59,7 +62,10 @@ class Proposal(NamedTuple):
 def preferences(spec: ActionSpec, advantages: Tensor, logits: Tensor, pessimism: float) -> Tensor:
     """The policy's logits: a bound that narrows as the root of how often an option was logged."""
     logged = ops.maximum(actions.probabilities(spec, logits), 1e-9)
-    return (advantages - pessimism * ops.rsqrt(logged)) / TEMPERATURE
+    shares = [x / ops.max(x, -1, keepdims=True) for x in actions.per_choice(spec, logged)]
+    # An expert's logs say nothing of the other options, whose values are then arbitrary.
+    unsupported = ops.square(LEAST_SUPPORT / ops.maximum(ops.concatenate(shares, -1), 1e-4))
+    return (advantages - pessimism * ops.rsqrt(logged) - unsupported) / TEMPERATURE
 
 
 def steadiness(proposal: Proposal) -> Tensor:

@@ -91,9 +91,9 @@ class GuidedModel(WindowModel, family="guided_dt"):
             outputs[name] = proposal.numbers * radius + centre
         if spec.choices:
             advantages = values[..., 1:] / (self.td_error.size + LEAST_ERROR)
-            outputs["action_logits"] = preferences(
-                spec, advantages, proposal.logits, self.config.pessimism
-            )
+            logits = actions.masked(proposal.logits, self._legal(steps))
+            guided = preferences(spec, advantages, logits, self.config.pessimism)
+            outputs["action_logits"] = self._unless_new(steps, guided, proposal.logits)
         value = _value(values, self._policy(steps, outputs))
         return outputs | {"value": self.rewards.in_own_units(value)}
 
@@ -162,6 +162,12 @@ class GuidedModel(WindowModel, family="guided_dt"):
         """Each target critic's value of an action."""
         twins = self.target(*seen, numbers)
         return [_value(self.critic_gate(*twin), options) for twin in twins]
+
+    def _unless_new(self, steps: Window, guided: Tensor, logged: Tensor) -> Tensor:
+        """In a numbered state that the logs lack, the critic knows nothing and has no say."""
+        if (is_new := self.online.encoder.tokens.is_new_state(steps["observation"])) is None:
+            return guided
+        return ops.where(ops.reshape(is_new, (-1, guided.shape[1], 1)), logged, guided)
 
     def _policy(self, steps: Window, outputs: Mapping[str, Tensor]) -> Tensor:
         """The probability of each option, or None if the actions have no choices."""
