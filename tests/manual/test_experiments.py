@@ -22,7 +22,7 @@ from tf_dt.runs.plan import make_plan
 pytestmark = pytest.mark.slow
 
 FOLDER = ROOT / "experiments/papers"
-COMMANDS = [x[1:] for x in commands(ROOT / "docs/results.md") if x[0] == "python"]
+COMMANDS = [x[1:] for x in commands(ROOT / "docs/results.md") if "experiments/papers/" in x[1]]
 SCRIPTS = [(ROOT / script).stem for script, *_ in COMMANDS]
 FEWER = """
 offline_rl.data = ["Hopper"]
