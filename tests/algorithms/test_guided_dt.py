@@ -138,6 +138,7 @@ def test_a_setting_for_the_other_kind_of_action_is_refused():
         tiny_preset("guided_dt", "continuous", pessimism=2.0)
 
 
+@pytest.mark.slow
 def test_it_takes_the_sure_gain_though_the_best_logs_gambled():
     assert score(trained(random_logs("Gambling-v0", 2, 1500), 300), "Gambling-v0") == 5
 

@@ -26,7 +26,8 @@ FILES = {
     "datasets/d4rl_locomotion/hopper_medium-v2.hdf5": "data/d4rl/hopper_medium-v2.hdf5",
 }
 # Each takes half a minute, for commands that have tests of their own.
-LONG = {"estimating", "evaluation", "export", "guided_dt", "online", "runs", "studies", "training"}
+LONG = {"estimating", "evaluation", "export", "guided_dt", "inventory", "online", "runs"}
+LONG |= {"studies", "training"}
 RUN_ELSEWHERE = [
     r"make (test|reverb)$",  # By .ci/run
     r"\.venv-reverb/bin/tf-dt ",  # By tests/training/online/test_reverb.py

@@ -42,6 +42,7 @@ def test_it_trains_resumes_exports_and_is_reported(tmp_path):
         )
 
     train = "train", "awr", "--data", tmp_path / "logs.npz", "--out", run, "--steps", 3000
+    train += "--set", "training.estimate=false"
     with command(*train, "--set", "training.checkpoint_every=50") as process:
         wait_for(lambda: any(run.glob("checkpoints/0*.npz")), process)
         process.send_signal(signal.SIGTERM)

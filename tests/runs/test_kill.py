@@ -52,6 +52,10 @@ def config(tmp_path_factory):
     return folder / "run.toml"
 
 
+def has_a_curve(event_files):
+    return any(b"train/loss" in path.read_bytes() for path in event_files if path.is_file())
+
+
 @pytest.fixture
 def stack():
     with contextlib.ExitStack() as stack:
@@ -112,12 +116,7 @@ def test_kills_and_polite_stops(config, tmp_path, stops, kills):
     for number in stops:
         with start("--set", "training.checkpoint_every=1000000") as process:
             logged = set(run.glob("tensorboard/*"))
-            wait_for(
-                lambda old=logged: any(
-                    p.stat().st_size > 500 for p in set(run.glob("tensorboard/*")) - old
-                ),
-                process,
-            )
+            wait_for(lambda old=logged: has_a_curve(set(run.glob("tensorboard/*")) - old), process)
             process.send_signal(number)
             assert_ends(process, 128 + number)
         assert f"saved at step {newest(run):,}." in process.log.read_text()
@@ -149,7 +148,7 @@ def test_kills_and_polite_stops(config, tmp_path, stops, kills):
 @pytest.mark.parametrize(
     "losses",
     [
-        pytest.param([(0, 50)], marks=pytest.mark.slow, id="the_chief"),
+        pytest.param([(0, 50)], marks=pytest.mark.release, id="the_chief"),
         pytest.param([(1, 50), (0, 120)], marks=pytest.mark.release, id="either"),
     ],
 )

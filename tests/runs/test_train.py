@@ -215,7 +215,7 @@ def test_a_checkpoint_names_its_arrays(finished):
     assert {f"model/{weight}", f"optimizer/{weight}/momentum", "optimizer/iteration"} <= names
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_target_network_and_its_noise_resume_in_a_bucket(data, tmp_path, monkeypatch):
     """Only TensorFlow's file API understands `file://`, as only it understands `gs://`."""
 

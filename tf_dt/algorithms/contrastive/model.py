@@ -102,9 +102,11 @@ class RepresentationModel(FeedForwardModel, family="representation"):
         logits = losses.contrast(queries, replicas.gather(keys), usable > 0)
         rows = ops.shape(queries)[0]
         match = ops.arange(rows, dtype="int32") + replicas.index() * rows
+        # A step that was drawn twice ties with itself, and rounding must not pick between the two.
+        own = ops.take_along_axis(logits, match[:, None], axis=1)[:, 0]
         measures = {
             "loss": losses.cross_entropy(logits, match),
-            "accuracy": losses.accuracy(logits, match),
+            "accuracy": ops.cast(own >= ops.max(logits, axis=1) - 1e-4, "float32"),
             "chance": ops.ones((rows,)) / ops.maximum(ops.sum(usable), 1.0),
         }
         terms = {
