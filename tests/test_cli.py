@@ -149,7 +149,7 @@ def test_a_users_class_is_evaluated_under_jax_once_its_module_is_imported(
     assert len(json.loads(result.stdout)["games"]["CartPole-v1"]["returns"]) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_quickstart_at_a_small_size(tmp_path, monkeypatch):
     (tmp_path / "recipe.toml").write_text(
         '[[play]]\nenvironment = "Boxing"\npolicy = "teacher"\nepisodes = 1\nmax_steps = 50'

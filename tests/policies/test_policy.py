@@ -181,7 +181,7 @@ def test_the_saved_model_runs_with_tensorflow_alone(continuous_policy, tmp_path)
         tf_dt.load_policy(tmp_path / "policy")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_only_a_wide_transformer_plays_in_bfloat16_and_it_stays_close(tmp_path):
     narrow, _ = tiny_model("patches", precision="mixed_bfloat16")
     assert tf_dt.make_policy(narrow).weights.precision == "float32"

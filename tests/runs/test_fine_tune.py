@@ -42,7 +42,7 @@ def same(layer, other):
     return all(np.allclose(ours, theirs, atol=1e-6) for ours, theirs in pairs)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_representation_becomes_bc_on_a_new_game(folder, tmp_path):
     pretrained = pretrain(folder, "cpc_small")
     plan, model = fine_tune(folder, "cpc_small", tmp_path / "a")
