@@ -26,6 +26,9 @@ LOG_DEVIATION_RANGE = -4.0, 0.5
 NARROW = 0.2
 """Logs whose numbers vary less than this say little of other ones, so the step shrinks fast."""
 
+FIRST_STEP, STEP_GROWTH = 2.0, 0.05
+"""The longest step at an episode's start, in typical ones, and what each timestep adds to it."""
+
 ACTOR_WEIGHT = 100.0
 GOOD_QUANTILE, SHORTFALL, LEAST_WEIGHT = 0.85, 0.33, 0.003
 
@@ -117,7 +120,7 @@ class Guide(keras.layers.Layer):
         """`gradient` is the critic's, at about the proposed numbers.
 
         Args:
-            steps: Their logged `numbers`, `task`, `episode_return`, and whether each is `known`.
+            steps: Their logged `numbers`, whether each is `known`, and the window's fields.
         """
         logged, known = steps["numbers"], steps["known"]
         good, sharpness, mean_weight = (
@@ -127,7 +130,10 @@ class Guide(keras.layers.Layer):
         typical = self.deviation.size
         slope = ops.sqrt(ops.mean(ops.square(gradient), -1))
         relative = ops.square(ops.stop_gradient(proposal.deviation) / typical) / self.slope.size
-        relative *= ops.rsqrt(1 + ops.square(relative * slope / self.config.longest_step))
+        # An episode's first states are few and alike, so their wide, steep estimates are the worst.
+        longest = FIRST_STEP + ops.cast(steps["timestep"], "float32") * STEP_GROWTH
+        longest = ops.minimum(longest, self.config.longest_step)
+        relative *= ops.rsqrt(1 + ops.square(relative * slope / longest))
         step = self.config.guidance * typical * ops.square(ops.minimum(typical / NARROW, 1))
         step *= relative
         distance = ops.mean(ops.square(proposal.numbers - logged - step[..., None] * gradient), -1)

@@ -99,7 +99,7 @@ class GuidedModel(WindowModel, family="guided_dt"):
 
     def terms(self, window: Window, outputs: Mapping[str, Tensor]) -> dict[str, Term]:
         keys, spec = random.window_keys(window)[:, self.history_steps :], self.action_spec
-        read = [*td.FIELDS_READ, "task", *(field.name for field in self.window_spec.fields)]
+        read = [*td.FIELDS_READ, "task", "timestep", *(x.name for x in self.window_spec.fields)]
         window = self.checked(window, read)
         steps = last_steps(window, self.history_steps)
         # A step can be learned from if what followed it is known.
