@@ -18,6 +18,12 @@ Widths = Annotated[tuple[Width, ...], Field(max_length=256)]
 Steps = Annotated[int, Field(ge=1, le=10_000)]
 
 
+def check_heads(width: int, heads: int) -> None:
+    """For the validator of a config whose attention heads divide its width among them."""
+    if width % heads:
+        raise ValueError(f"width {width} is not a multiple of heads {heads}")
+
+
 class Inference(Settings, frozen=True):
     """How returns and actions are drawn. The defaults are Algorithm 1 of Lee et al. 2022.
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from tf_dt.algorithms.decision_transformer.luck import without_luck
 from tf_dt.layers.transformer import Activation
-from tf_dt.models.config import Depth, Share, Steps, Width
+from tf_dt.models.config import Depth, Share, Steps, Width, check_heads
 from tf_dt.models.data import Data
 from tf_dt.models.supervised import SupervisedConfig
 from tf_dt.specs import ReturnRange
@@ -52,8 +52,7 @@ class SequenceConfig(SupervisedConfig, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def _check_heads(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        check_heads(self.width, self.heads)
         return self
 
     @classmethod

@@ -8,7 +8,7 @@ import pydantic
 from pydantic import Field
 
 from tf_dt.algorithms.guided_dt import rewards
-from tf_dt.models.config import Depth, ModelConfig, Share, Steps, Width, Widths
+from tf_dt.models.config import Depth, ModelConfig, Share, Steps, Width, Widths, check_heads
 from tf_dt.models.data import Data, sample_episodes
 from tf_dt.specs import observation_items
 
@@ -54,8 +54,7 @@ class GuidedConfig(ModelConfig, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def _check_heads(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        check_heads(self.width, self.heads)
         return self
 
     @classmethod

@@ -5,7 +5,7 @@ from typing import Self
 import pydantic
 from pydantic import Field
 
-from tf_dt.models.config import Depth, Inference, ModelConfig, Share, Steps, Width
+from tf_dt.models.config import Depth, Inference, ModelConfig, Share, Steps, Width, check_heads
 
 
 class Planning(Inference, frozen=True):
@@ -37,8 +37,7 @@ class TrajectoryConfig(ModelConfig, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def _check_sizes(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        check_heads(self.width, self.heads)
         if self.inference.horizon > self.context:
             raise ValueError(
                 f"a horizon of {self.inference.horizon} steps does not fit in a context of "
