@@ -1,4 +1,5 @@
 import collections
+import csv
 import json
 import socket
 from types import SimpleNamespace
@@ -109,5 +110,16 @@ def save_tfds():
             info = folder / "dataset_info.json"
             info.write_text(json.dumps(json.loads(info.read_text()) | {"configName": config}))
         return folder
+
+    return save
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(rows, name="log.csv", encoding="utf-8", **dialect):
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+        with (tmp_path / name).open("w", newline="", encoding=encoding) as file:
+            csv.writer(file, **dialect).writerows(rows)
+        return tmp_path / name
 
     return save
